@@ -1,0 +1,1 @@
+"""The quark-gs method for nerfstudio."""

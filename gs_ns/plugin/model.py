@@ -1,0 +1,71 @@
+"""quark-gs's model. It is a SplatfactoModel only so that `ns-export` and the viewer's export panel accept it."""
+
+import importlib.util
+
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.models.splatfacto import SplatfactoModel
+from torch import Tensor
+
+from gs_ns.gaussians import SH_DC
+from gs_ns.raster import render
+from gs_ns.training import SplatTraining
+from ns_common.camera import Camera
+from ns_common.capture import Capture
+from ns_common.host.model import EngineModel
+from ns_common.rendering import Colour, Rendering
+from ns_common.toolchain import require_compilers
+from ns_common.training import Plan, State
+
+
+class SplatModel(EngineModel, SplatfactoModel):
+    ENGINE = "quark-gs"
+    engine: SplatTraining
+
+    def open(self, capture: Capture, plan: Plan, state: State | None) -> None:
+        if self.device.type == "cuda" and not _gsplat_is_prebuilt():
+            require_compilers(cuda=True)
+        self.engine = SplatTraining(capture, self.config, plan, self.device, state)
+
+    def draw(self, camera: Camera, background: Colour, crop: OrientedBox | None = None) -> Rendering:
+        gaussians = self.engine.gaussians
+        if crop is not None:
+            gaussians = gaussians[crop.within(gaussians.means).flatten()]
+        return render(gaussians, camera, background, self.engine.near)
+
+    def statistics(self) -> dict[str, float]:
+        return {"gaussian_count": len(self.engine.gaussians)}
+
+    def get_training_callbacks(self, training_callback_attributes: object) -> list:
+        return []
+
+    # What the exporter reads, by splatfacto's names.
+
+    @property
+    def gauss_params(self) -> dict[str, Tensor]:
+        gaussians = self.engine.gaussians
+        return {
+            "means": gaussians.means,
+            "scales": gaussians.log_scales,
+            "quats": gaussians.quats,
+            "opacities": gaussians.logit_opacities[:, None],
+            "features_dc": gaussians.sh[:, 0],
+            "features_rest": gaussians.sh[:, 1:],
+        }
+
+    @property
+    def shs_0(self) -> Tensor:
+        return self.features_dc
+
+    @property
+    def shs_rest(self) -> Tensor:
+        """A short run has not reached every band, but files carry them all."""
+        return self.engine.gaussians.with_sh_degree(self.config.sh_degree).sh[:, 1:]
+
+    @property
+    def colors(self) -> Tensor:
+        return self.features_dc * SH_DC + 0.5
+
+
+def _gsplat_is_prebuilt() -> bool:
+    spec = importlib.util.find_spec("gsplat.csrc")
+    return spec is not None and spec.origin is not None

@@ -1,0 +1,77 @@
+"""The CPU rasterizer: cull, project, bin and blend, then back through the blend and the projection."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gs_ns.gaussians import Gaussians
+from gs_ns.raster.binning import bin_splats
+from gs_ns.raster.blend import blend
+from gs_ns.raster.blend_backward import blend_backward
+from gs_ns.raster.contract import Backward, Gradients
+from gs_ns.raster.geometry import pack_view
+from gs_ns.raster.layout import ALPHA_PLANE, DEPTH_PLANE, MOMENTS_SIZE, PLANES, SPLAT_SIZE, TILE_HEIGHT, TILE_WIDTH
+from gs_ns.raster.splats import JOB_SIZE, cull, to_splats, to_splats_backward
+from ns_common.camera import Camera
+from ns_common.cpu.kernel import jobs_for
+from ns_common.cpu.simd import LANES
+from ns_common.cpu.workspace import Workspace
+from ns_common.rendering import Colour, Rendering
+
+
+def rasterize(
+    gaussians: Gaussians, camera: Camera, background: Colour, near: float, workspace: Workspace
+) -> tuple[Rendering, Backward]:
+    view = pack_view(camera, near)
+    parameters = [_matrix(tensor) for tensor in gaussians]
+
+    all_radii = workspace.array("all_radii", len(gaussians))
+    cull(jobs_for(len(gaussians), JOB_SIZE), view, *parameters[:3], all_radii)
+    rows = np.flatnonzero(all_radii > 0)
+    count = len(rows)
+    visible = np.concatenate([rows, rows[-1:].repeat(-count % LANES)])
+    jobs = jobs_for(count, JOB_SIZE)
+
+    splats, radii = workspace.array("splats", len(visible), SPLAT_SIZE), workspace.array("radii", len(visible))
+    to_splats(jobs, view, *parameters, visible, camera.width, camera.height, splats, radii)
+
+    columns = jobs_for(camera.width, TILE_WIDTH)
+    tiles = columns * jobs_for(camera.height, TILE_HEIGHT)
+    bins = bin_splats(splats, count, columns, tiles, workspace)
+
+    image = workspace.array("image", PLANES, camera.height, camera.width)
+    touched = workspace.array("touched", len(bins.keys), dtype=np.int64)
+    blend(tiles, splats, bins.keys, bins.starts, np.array(background, np.float32), image, touched)
+    planes = torch.from_numpy(image)
+
+    def backward(colour: Tensor, alpha: Tensor | None = None, depth: Tensor | None = None) -> Gradients:
+        d_planes = colour
+        if alpha is not None or depth is not None:
+            extra = [torch.zeros_like(colour[0]) if plane is None else plane for plane in (alpha, depth)]
+            d_planes = torch.stack([*colour, *extra])
+        moments = workspace.array("moments", len(bins.keys), MOMENTS_SIZE)
+        drawn = workspace.array("drawn", len(bins.keys), dtype=np.uint8)
+        drawn[:] = 0
+        d_image = np.ascontiguousarray(d_planes.numpy(force=True), np.float32)
+        blend_backward(
+            tiles, splats, splats.view(np.int32), bins.keys, bins.starts, touched, image, d_image, moments, drawn
+        )
+
+        outputs = [workspace.array(f"d_{i}", len(visible), array.shape[1]) for i, array in enumerate(parameters)]
+        screen = workspace.array("d_screen", len(visible), 2)
+        to_splats_backward(jobs, view, *parameters, visible, splats, bins.first_pairs, drawn, moments, *outputs, screen)
+        shaped = (array[:count].reshape(count, *like.shape[1:]) for array, like in zip(outputs, gaussians, strict=True))
+        return Gradients(
+            torch.from_numpy(rows),
+            Gaussians(*map(torch.from_numpy, shaped)),
+            torch.from_numpy(screen[:count]),
+            torch.from_numpy(radii[:count]),
+        )
+
+    return Rendering(planes[:3], planes[ALPHA_PLANE], planes[DEPTH_PLANE]), backward
+
+
+def _matrix(tensor: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(tensor.numpy(force=True), np.float32).reshape(len(tensor), math.prod(tensor.shape[1:]))

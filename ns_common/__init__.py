@@ -1,0 +1,1 @@
+"""What both engines need: cameras, captures, image losses and procedural scenes."""

@@ -1,0 +1,81 @@
+"""The one camera convention of both engines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Float
+
+FLIP_Y_Z = np.diag([1.0, -1.0, -1.0, 1.0])
+"""Multiplies a pose on the right to turn it to or from the convention of nerfstudio and OpenGL."""
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """A pinhole camera: x right, y down, z forward, pixel centres at +0.5. It stays on the host."""
+
+    pose: Float[np.ndarray, "4 4"]
+    """Camera to world."""
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+
+    @property
+    def centre(self) -> Float[np.ndarray, "3"]:
+        return self.pose[:3, 3]
+
+    @property
+    def world_to_camera(self) -> Float[np.ndarray, "4 4"]:
+        return np.linalg.inv(self.pose)
+
+    @property
+    def intrinsics(self) -> Float[np.ndarray, "3 3"]:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
+
+    @property
+    def projection(self) -> Float[np.ndarray, "3 4"]:
+        """World to (u·z, v·z, z), where u and v run from 0 to 1 across the image."""
+        return self.resized(1, 1).intrinsics @ self.world_to_camera[:3]
+
+    def resized(self, width: int, height: int) -> Camera:
+        """The same field of view on another grid of pixels."""
+        sx, sy = width / self.width, height / self.height
+        return Camera(self.pose, self.fx * sx, self.fy * sy, self.cx * sx, self.cy * sy, width, height)
+
+    def scaled(self, factor: float) -> Camera:
+        return self.resized(max(1, round(self.width * factor)), max(1, round(self.height * factor)))
+
+    def cropped(self, left: int, top: int, width: int, height: int) -> Camera:
+        return replace(self, cx=self.cx - left, cy=self.cy - top, width=width, height=height)
+
+    def pixel_centres(self) -> Float[np.ndarray, "height width 2"]:
+        return np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), -1) + 0.5
+
+    def rays(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 3"]:
+        """The world direction through each (x, y), one unit long in z-depth."""
+        return (pixels - (self.cx, self.cy)) / (self.fx, self.fy) @ self.pose[:3, :2].T + self.pose[:3, 2]
+
+    def depths_in_view(self, points: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, " n"]:
+        """The z-depth of each point, or 0 where it falls outside the image."""
+        projection = self.projection
+        u, v, z = np.einsum("ij,nj->in", projection[:, :3], points) + projection[:, 3:]
+        return np.where((u > 0) & (u < z) & (v > 0) & (v < z), z, 0)
+
+
+def centres(cameras: Sequence[Camera]) -> Float[np.ndarray, "n 3"]:
+    return np.stack([camera.centre for camera in cameras])
+
+
+def look_at(eye: Float[np.ndarray, "3"], target: Float[np.ndarray, "3"]) -> Float[np.ndarray, "4 4"]:
+    """The pose of an upright camera in a world whose z is up."""
+    forward = (target - eye) / np.linalg.norm(target - eye)
+    right = np.cross(forward, (0.0, 0.0, 1.0))
+    right /= np.linalg.norm(right)
+    pose = np.eye(4)
+    pose[:3] = np.stack([right, np.cross(forward, right), forward, eye], 1)
+    return pose

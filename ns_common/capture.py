@@ -1,0 +1,69 @@
+"""Posed photos and sparse points: all that an engine learns from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Float, UInt8
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from ns_common.camera import Camera, centres
+from ns_common.errors import UserError
+from ns_common.photo import Photo
+
+_FORMAT = {"format": "quark-ns capture", "version": "1"}
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    cameras: Sequence[Camera]
+    photos: Sequence[Photo]
+    points: Float[np.ndarray, "n 3"] = field(default_factory=lambda: np.zeros((0, 3), np.float32))
+    point_colours: UInt8[np.ndarray, "n 3"] = field(default_factory=lambda: np.zeros((0, 3), np.uint8))
+
+    @cached_property
+    def extent(self) -> float:
+        """1.1 × the largest distance of a camera from the cameras' mean.
+
+        Cameras that all stand in one place say nothing about scale, so the points give it.
+        """
+        positions = centres(self.cameras)
+        middle = positions.mean(0)
+        spread = 1.1 * float(np.linalg.norm(positions - middle, axis=1).max())
+        distance = float(np.median(np.linalg.norm(self.points - middle, axis=1))) if len(self.points) else 0.0
+        return spread if spread > 1e-3 * distance else distance or 1.0
+
+    def save(self, path: Path) -> None:
+        """Writes one safetensors file, which `load` reads on a machine without nerfstudio."""
+        arrays = {
+            "poses": np.stack([c.pose for c in self.cameras]),
+            "intrinsics": np.array([(c.fx, c.fy, c.cx, c.cy) for c in self.cameras]),
+            "points": self.points,
+            "point_colours": self.point_colours,
+        }
+        for index, photo in enumerate(self.photos):
+            arrays[f"pixels.{index}"] = photo.pixels.numpy(force=True)
+            if photo.mask is not None:
+                arrays[f"mask.{index}"] = photo.mask.numpy(force=True)
+        save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path, _FORMAT)
+
+    @staticmethod
+    def load(path: Path) -> Capture:
+        with safe_open(path, "numpy") as file:
+            if file.metadata() != _FORMAT:
+                raise UserError(f"{path} is not a capture that this release of quark-ns can read.")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        cameras, photos = [], []
+        for index, (pose, (fx, fy, cx, cy)) in enumerate(
+            zip(arrays["poses"], arrays["intrinsics"].tolist(), strict=True)
+        ):
+            pixels, mask = arrays[f"pixels.{index}"], arrays.get(f"mask.{index}")
+            cameras.append(Camera(pose, fx, fy, cx, cy, pixels.shape[1], pixels.shape[0]))
+            photos.append(Photo(torch.from_numpy(pixels), None if mask is None else torch.from_numpy(mask)))
+        return Capture(cameras, photos, arrays["points"], arrays["point_colours"])

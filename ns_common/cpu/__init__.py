@@ -1,0 +1,1 @@
+"""The means to write vectorised, threaded CPU kernels in Numba."""

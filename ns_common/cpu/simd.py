@@ -1,0 +1,156 @@
+"""A vector of float32 lanes for Numba kernels, with Python's operators.
+
+A scalar operand is rounded to float32 and spread over the lanes, so literals never bring in float64.
+LLVM lowers the vectors for whatever processor it meets. Nothing here can be called from plain Python.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES: int = (
+    16 if "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 8
+)
+
+# For annotations. Numba infers the real types, which exist only in compiled code.
+Vec: TypeAlias = Any
+Mask: TypeAlias = Any
+Vec3: TypeAlias = tuple[Vec, Vec, Vec]
+
+I32 = ir.IntType(32)
+FLOATS, INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
+
+
+class _Lanes(types.Type):
+    pass
+
+
+VEC, MASK = _Lanes("Vec"), _Lanes("Mask")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Lanes) -> None:
+        super().__init__(manager, kind, FLOATS if kind == VEC else ir.VectorType(ir.IntType(1), LANES))
+
+
+def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, order: list[int]) -> ir.Value:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(order)), order))
+
+
+def spread(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+    first = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined), scalar, I32(0))
+    return shuffle(builder, first, first, [0] * LANES)
+
+
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    """Calls an LLVM intrinsic."""
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _lower(emit: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        vectors = [
+            value if isinstance(kind, _Lanes) else spread(builder, context.cast(builder, value, kind, types.float32))
+            for kind, value in zip(signature.args, args, strict=True)
+        ]
+        return emit(builder, *vectors)
+
+    return codegen
+
+
+def _unary(emit: Callable[..., ir.Value], result: types.Type = VEC) -> Any:
+    return intrinsic(lambda _, a: (result(a), _lower(emit)))
+
+
+def _binary(emit: Callable[..., ir.Value]) -> Any:
+    return intrinsic(lambda _, a, b: (VEC(a, b), _lower(emit)))
+
+
+def _ternary(emit: Callable[..., ir.Value]) -> Any:
+    return intrinsic(lambda _, a, b, c: (VEC(a, b, c), _lower(emit)))
+
+
+def _math(name: str) -> Callable[..., ir.Value]:
+    return lambda builder, *args: call(builder, f"llvm.{name}.v{LANES}f32", FLOATS, *args)
+
+
+def _infix(functions: list[Any], result: types.Type, emit: Callable[..., ir.Value]) -> None:
+    for function in functions:
+        type_callable(function)(
+            lambda _: lambda a, b: result if isinstance(a, _Lanes) or isinstance(b, _Lanes) else None
+        )
+        for operands in (_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes):
+            lower_builtin(function, *operands)(_lower(emit))
+
+
+def _prefix(function: Any, emit: Callable[..., ir.Value]) -> None:
+    type_callable(function)(lambda _: lambda a: a if isinstance(a, _Lanes) else None)
+    lower_builtin(function, _Lanes)(_lower(emit))
+
+
+_FUSE = ("contract",)
+_infix([operator.add, operator.iadd], VEC, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
+_infix([operator.sub, operator.isub], VEC, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
+_infix([operator.mul, operator.imul], VEC, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_infix([operator.truediv], VEC, lambda builder, a, b: builder.fdiv(a, b))
+_infix([operator.lt], MASK, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
+_infix([operator.gt], MASK, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+_infix([operator.le], MASK, lambda builder, a, b: builder.fcmp_ordered("<=", a, b))
+_infix([operator.ge], MASK, lambda builder, a, b: builder.fcmp_ordered(">=", a, b))
+_infix([operator.eq], MASK, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
+_infix([operator.and_], MASK, lambda builder, a, b: builder.and_(a, b))
+_prefix(operator.neg, lambda builder, a: builder.fneg(a))
+_prefix(abs, _math("fabs"))
+
+
+def _power_of_two(builder: ir.IRBuilder, exponent: ir.Value) -> ir.Value:
+    # Adding 2²³ leaves the biased exponent in the low bits of the mantissa.
+    biased = builder.bitcast(builder.fadd(exponent, FLOATS(2.0**23 + 127)), INTS)
+    return builder.bitcast(builder.shl(biased, INTS(23)), FLOATS)
+
+
+def _exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    whole = _math("floor")(builder, x)
+    fraction = builder.fsub(x, whole)
+    result = FLOATS(0.00186713007)
+    for coefficient in 0.00901703031, 0.0557999131, 0.240164450, 0.693151312, 1.0:
+        result = _math("fmuladd")(builder, result, fraction, FLOATS(coefficient))
+    return builder.fmul(result, _power_of_two(builder, whole))
+
+
+def _log2_bound(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    pattern = builder.sitofp(builder.bitcast(x, INTS), FLOATS)
+    return _math("fmuladd")(builder, pattern, FLOATS(2.0**-23), FLOATS(0.087 - 127))
+
+
+fill = _unary(lambda _, a: a)
+sqrt = _unary(_math("sqrt"))
+floor = _unary(_math("floor"))
+ceil = _unary(_math("ceil"))
+exp2 = _unary(_exp2)
+"""2ˣ to a relative 2e-7, for x from -126 to 127. Other lanes hold garbage."""
+power_of_two = _unary(_power_of_two)
+"""2ⁿ for whole n, exactly."""
+log2_bound = _unary(_log2_bound)
+"""At least log₂ x, and at most 0.09 more."""
+any_lane = _unary(
+    lambda builder, a: call(builder, f"llvm.vector.reduce.or.v{LANES}i1", ir.IntType(1), a), types.boolean
+)
+minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+"""The second operand where either is NaN; so is `maximum`."""
+maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+where = _ternary(lambda builder, mask, a, b: builder.select(mask, a, b))
+
+
+@intrinsic
+def lane_index(_: Any) -> Any:
+    """0, 1, 2, ..."""
+    return VEC(), lambda *_: ir.Constant(FLOATS, [float(lane) for lane in range(LANES)])

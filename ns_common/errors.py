@@ -1,0 +1,25 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class UserError(Exception):
+    """A fault in the input or the machine. Commands print the message, with no traceback."""
+
+
+def require_within(settings: object, low: float, high: float, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if not low <= value <= high:
+            bounds = f"at least {low}" if high == float("inf") else f"from {low} to {high}"
+            raise UserError(f"{name.replace('_', '-')} must be {bounds}, not {value}.")
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Ends the process on a UserError, with its message and status 1."""
+    try:
+        yield
+    except UserError as error:
+        raise SystemExit(f"Error: {error}") from None

@@ -1,0 +1,1 @@
+"""nerfstudio's side: its dataparsers, its trainer and the run folder."""

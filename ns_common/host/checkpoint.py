@@ -1,0 +1,57 @@
+"""Checkpoint files: versioned, written atomically, and read without running code."""
+
+import os
+import pickle
+from pathlib import Path
+
+import torch
+
+from ns_common.errors import UserError
+from ns_common.training import State
+
+FORMAT_VERSION = 1
+
+
+def path_for(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:09d}.ckpt"
+
+
+def list_checkpoints(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("step-*.ckpt"))
+
+
+def write(folder: Path, engine: str, state: State) -> Path:
+    """nerfstudio names a checkpoint after its last step, counted from 0, and hands `pipeline` to the pipeline."""
+    step = max(0, state["steps_done"] - 1)
+    # nerfstudio takes every file in the folder for a checkpoint, so the unfinished one stays outside.
+    unfinished, path = folder.with_name("checkpoint.partial"), path_for(folder, step)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with unfinished.open("wb") as file:
+            torch.save({"step": step, "pipeline": {"version": FORMAT_VERSION, "engine": engine, "state": state}}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    except (OSError, RuntimeError) as error:
+        unfinished.unlink(missing_ok=True)
+        raise UserError(f"Cannot write {path}: {error}. Earlier checkpoints are unharmed.") from error
+    return path
+
+
+def read(path: Path, engine: str) -> State:
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)["pipeline"]
+    except FileNotFoundError as error:
+        raise UserError(f"There is no checkpoint at {path}.") from error
+    except (OSError, RuntimeError, EOFError, LookupError, TypeError, pickle.UnpicklingError) as error:
+        raise UserError(f"{path} is truncated, or is not a quark-ns checkpoint.") from error
+    return unwrap(contents, engine)
+
+
+def unwrap(contents: State, engine: str) -> State:
+    if contents.get("engine") != engine:
+        raise UserError(f"This checkpoint is for {contents.get('engine', 'another method')}, not for {engine}.")
+    if contents["version"] != FORMAT_VERSION:
+        raise UserError(f"This checkpoint has format {contents['version']}. Upgrade quark-ns to open it.")
+    return contents["state"]

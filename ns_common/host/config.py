@@ -1,0 +1,86 @@
+"""The top-level settings of a run. config.yml names these classes, so they must keep their module and names."""
+
+import math
+import sys
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import yaml
+from nerfstudio.configs.base_config import LoggingConfig, ViewerConfig
+from nerfstudio.engine.trainer import TrainerConfig
+from tyro.conf import Suppress
+
+from ns_common.errors import UserError, reported, require_within
+from ns_common.host.checkpoint import list_checkpoints
+from ns_common.host.trainer import EngineTrainer
+
+_LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
+
+
+@dataclass
+class RunConfig(TrainerConfig):
+    """A run of either method."""
+
+    _target: type = field(default_factory=lambda: EngineTrainer)
+    max_num_iterations: int = 30_000
+    """The length of the whole run. A resumed run goes on to this step."""
+    steps_per_save: int = 2000
+    """Steps between checkpoints. Ctrl-C and SIGTERM save one too."""
+    viewer: ViewerConfig = field(
+        default_factory=lambda: ViewerConfig(websocket_host=_LOOPBACK, quit_on_train_completion=True)
+    )
+    logging: LoggingConfig = field(default_factory=lambda: LoggingConfig(profiler="none"))
+    vis: Literal[
+        "viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet", "none"
+    ] = "viewer"
+    """Where to show progress. With a logger, held-out photos are scored during training."""
+
+    # The engines own their optimisers.
+    optimizers: Suppress[dict[str, Any]] = field(default_factory=dict)
+    gradient_accumulation_steps: Suppress[dict[str, int]] = field(default_factory=dict)
+    steps_per_eval_batch: Suppress[int] = 0
+    mixed_precision: Suppress[bool] = False
+    use_grad_scaler: Suppress[bool] = False
+    log_gradients: Suppress[bool] = False
+    load_scheduler: Suppress[bool] = True
+    prompt: Suppress[str | None] = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # ns-viewer replaces `viewer` with its own, which listens everywhere though nobody asked it to.
+        replaced = name == "viewer" and "viewer" in vars(self)
+        if replaced and value.websocket_host == _EVERYWHERE and not any(_EVERYWHERE in word for word in sys.argv):
+            value = replace(value, websocket_host=_LOOPBACK)
+        super().__setattr__(name, value)
+
+    def print_to_terminal(self) -> None:
+        """Nothing: 150 lines of settings would bury the messages, and config.yml has them."""
+
+    @reported()
+    def save_config(self) -> None:
+        """ns-train calls this first. It only checks: `write` follows once the run is known to start."""
+        require_within(self, 0, math.inf, "max_num_iterations")
+        require_within(self.machine, 0, math.inf, "seed")
+        if self.machine.num_devices * self.machine.num_machines != 1:
+            raise UserError("Training runs on one device. Leave out --machine.num-devices and --machine.num-machines.")
+        if self.machine.device_type == "mps":
+            raise UserError("There are kernels for CUDA and for the CPU, but none for MPS.")
+        datamanager = self.pipeline.datamanager
+        datamanager.data = (datamanager.data or datamanager.dataparser.data).absolute()
+        folder = self.get_checkpoint_dir().resolve()
+        source = self.load_dir or (self.load_checkpoint and self.load_checkpoint.parent)
+        if list_checkpoints(folder) and (source is None or source.resolve() != folder):
+            raise UserError(
+                f"{self.get_base_dir()} already holds a run. Resume it with --load-dir, or choose another --timestamp."
+            )
+
+    def write(self) -> None:
+        """Writes config.yml with absolute paths, so that the run opens from any working directory."""
+        saved = deepcopy(self)
+        saved.output_dir, saved.data = self.output_dir.absolute(), self.pipeline.datamanager.data
+        saved.load_dir = saved.load_step = saved.load_checkpoint = saved.load_config = None
+        try:
+            self.get_base_dir().mkdir(parents=True, exist_ok=True)
+            (self.get_base_dir() / "config.yml").write_text(yaml.dump(saved), "utf8")
+        except OSError as error:
+            raise UserError(f"Cannot write the run folder: {error}") from error

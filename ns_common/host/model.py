@@ -1,0 +1,94 @@
+"""What the two methods' models share: each is a view onto its engine's training."""
+
+import threading
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.model_components import renderers
+from nerfstudio.models.base_model import Model, ModelConfig
+from torch import Tensor
+from tyro.conf import Suppress
+
+from ns_common.camera import Camera
+from ns_common.capture import Capture
+from ns_common.errors import UserError, reported
+from ns_common.host.cameras import from_nerfstudio
+from ns_common.rendering import BLACK, Colour, Rendering
+from ns_common.training import Plan, State, Training
+
+
+@dataclass
+class EngineModelConfig(ModelConfig):
+    # Settings for models that draw rays.
+    enable_collider: Suppress[bool] = False
+    collider_params: Suppress[dict[str, float] | None] = None
+    loss_coefficients: Suppress[dict[str, float]] = field(default_factory=dict)
+    eval_num_rays_per_chunk: Suppress[int] = 4096
+    prompt: Suppress[str | None] = None
+
+    @property
+    def background(self) -> Colour:
+        return BLACK
+
+
+class EngineModel(Model):
+    config: EngineModelConfig
+    engine: Training
+    ENGINE: ClassVar[str]
+    """The name that its checkpoints carry."""
+
+    def populate_modules(self) -> None:
+        self._backdrop = self.config.background
+
+    @abstractmethod
+    def open(self, capture: Capture, plan: Plan, state: State | None) -> None:
+        """Sets `engine` to a new run on the training photos, or to the one that `state` holds."""
+
+    @abstractmethod
+    def draw(self, camera: Camera, background: Colour, crop: OrientedBox | None = None) -> Rendering: ...
+
+    def statistics(self) -> dict[str, float]:
+        """Figures to log beside the loss."""
+        return {}
+
+    def set_background(self, background_color: Tensor) -> None:
+        """For the viewer. Training and scores keep the configured background."""
+        self._backdrop = tuple(background_color.tolist())
+
+    def outputs(self, camera: Camera, background: Colour, crop: OrientedBox | None) -> dict[str, Tensor]:
+        return as_outputs(self.draw(camera, background, crop))
+
+    @torch.no_grad()
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
+        override = renderers.BACKGROUND_COLOR_OVERRIDE
+        with reported():
+            # The viewer's threads preview any lens as a pinhole. A command must not write such a frame.
+            if threading.current_thread() is threading.main_thread() and not _is_perspective(camera):
+                raise UserError("Only perspective cameras can be rendered.")
+            background = self._backdrop if override is None else tuple(override.tolist())
+            return self.outputs(from_nerfstudio(camera)[0], background, obb_box)
+
+    def get_outputs(self, ray_bundle: Any) -> dict[str, Tensor]:
+        return self.get_outputs_for_camera(ray_bundle)
+
+    def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
+        colour, alpha = outputs[output_name], outputs["accumulation"]
+        own = (colour - (1 - alpha) * colour.new_tensor(self._backdrop)) / alpha.clamp(min=1e-6)
+        return torch.cat([own.clamp(0, 1), alpha], -1)
+
+
+def as_outputs(rendering: Rendering) -> dict[str, Tensor]:
+    """Empty pixels get the farthest depth, so that they hide nothing in the viewer."""
+    return {
+        "rgb": rendering.colour.clamp(0, 1).permute(1, 2, 0).contiguous(),
+        "depth": rendering.depth.where(rendering.alpha > 0, rendering.depth.max())[..., None],
+        "accumulation": rendering.alpha.clamp(0, 1)[..., None],
+    }
+
+
+def _is_perspective(camera: Any) -> bool:
+    return isinstance(camera, Cameras) and bool((camera.camera_type == CameraType.PERSPECTIVE.value).all())

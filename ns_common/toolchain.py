@@ -1,0 +1,31 @@
+"""Checks for the compilers that kernels are built with on first use."""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+from ns_common.errors import UserError
+
+
+def require_compilers(cuda: bool) -> None:
+    """Says what is missing, if anything, and puts this environment's ninja on PATH."""
+    scripts = sysconfig.get_path("scripts")
+    if not shutil.which("ninja"):
+        os.environ["PATH"] += os.pathsep + scripts
+    if not shutil.which(cxx()):
+        raise UserError(
+            f"No C++ compiler was found ({cxx()}). Install one, as with `apt install g++`, or name it in CXX."
+        )
+    if cuda and not shutil.which("nvcc"):
+        toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+        if not (toolkit / "nvcc").exists():
+            raise UserError(
+                "This machine has a GPU, but no nvcc to build its kernels. Install the CUDA toolkit that matches "
+                "torch and put nvcc on PATH, or use the CPU by setting CUDA_VISIBLE_DEVICES to an empty value."
+            )
+        os.environ["PATH"] += os.pathsep + str(toolkit)
+
+
+def cxx() -> str:
+    return os.environ.get("CXX", "c++")

@@ -1,0 +1,1 @@
+"""The `quark` command, for jobs that no ns-* command does."""

@@ -1,0 +1,1 @@
+"""The quark-ldm methods for nerfstudio."""
