@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,6 +27,8 @@ class Capture:
     photos: Sequence[Photo]
     points: Float[np.ndarray, "n 3"] = field(default_factory=lambda: np.zeros((0, 3), np.float32))
     point_colours: UInt8[np.ndarray, "n 3"] = field(default_factory=lambda: np.zeros((0, 3), np.uint8))
+    names: Sequence[str] = ()
+    """Of the photos, if they have any."""
 
     @cached_property
     def extent(self) -> float:
@@ -51,12 +54,17 @@ class Capture:
             arrays[f"pixels.{index}"] = photo.pixels.numpy(force=True)
             if photo.mask is not None:
                 arrays[f"mask.{index}"] = photo.mask.numpy(force=True)
-        save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path, _FORMAT)
+        save_file(
+            {name: np.ascontiguousarray(array) for name, array in arrays.items()},
+            path,
+            _FORMAT | {"names": json.dumps(list(self.names))},
+        )
 
     @staticmethod
     def load(path: Path) -> Capture:
         with safe_open(path, "numpy") as file:
-            if file.metadata() != _FORMAT:
+            metadata = file.metadata() or {}
+            if not _FORMAT.items() <= metadata.items():
                 raise UserError(f"{path} is not a capture that this release of quark-ns can read.")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         cameras, photos = [], []
@@ -66,4 +74,4 @@ class Capture:
             pixels, mask = arrays[f"pixels.{index}"], arrays.get(f"mask.{index}")
             cameras.append(Camera(pose, fx, fy, cx, cy, pixels.shape[1], pixels.shape[0]))
             photos.append(Photo(torch.from_numpy(pixels), None if mask is None else torch.from_numpy(mask)))
-        return Capture(cameras, photos, arrays["points"], arrays["point_colours"])
+        return Capture(cameras, photos, arrays["points"], arrays["point_colours"], json.loads(metadata["names"]))

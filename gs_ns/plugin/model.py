@@ -11,7 +11,7 @@ from gs_ns.raster import render
 from gs_ns.training import SplatTraining
 from ns_common.camera import Camera
 from ns_common.capture import Capture
-from ns_common.host.model import EngineModel
+from ns_common.host.model import EngineModel, as_outputs
 from ns_common.rendering import Colour, Rendering
 from ns_common.toolchain import require_compilers
 from ns_common.training import Plan, State
@@ -26,11 +26,14 @@ class SplatModel(EngineModel, SplatfactoModel):
             require_compilers(cuda=True)
         self.engine = SplatTraining(capture, self.config, plan, self.device, state)
 
-    def draw(self, camera: Camera, background: Colour, crop: OrientedBox | None = None) -> Rendering:
+    def draw(self, camera: Camera, background: Colour) -> Rendering:
+        return render(self.engine.gaussians, camera, background, self.engine.near)
+
+    def outputs(self, camera: Camera, background: Colour, crop: OrientedBox | None) -> dict[str, Tensor]:
         gaussians = self.engine.gaussians
         if crop is not None:
             gaussians = gaussians[crop.within(gaussians.means).flatten()]
-        return render(gaussians, camera, background, self.engine.near)
+        return as_outputs(render(gaussians, camera, background, self.engine.near))
 
     def statistics(self) -> dict[str, float]:
         return {"gaussian_count": len(self.engine.gaussians)}

@@ -54,7 +54,9 @@ class CaptureDataset(InputDataset):
             photo = read_photo(outputs.image_filenames[index], (taken[index].width, taken[index].height), mask)
             return lenses[index].undistort(photo.resized(scaled[index].width, scaled[index].height), scaled[index])
 
-        self.capture = Capture(cameras, _Photos(len(cameras), read), *_points(outputs))
+        self.capture = Capture(
+            cameras, _Photos(len(cameras), read), *_points(outputs), [path.name for path in outputs.image_filenames]
+        )
         self.cameras = to_nerfstudio(cameras)
 
     def read_all(self) -> None:

@@ -49,7 +49,8 @@ class EngineModel(Model):
         """Sets `engine` to a new run on the training photos, or to the one that `state` holds."""
 
     @abstractmethod
-    def draw(self, camera: Camera, background: Colour, crop: OrientedBox | None = None) -> Rendering: ...
+    def draw(self, camera: Camera, background: Colour) -> Rendering:
+        """The picture that is scored."""
 
     def statistics(self) -> dict[str, float]:
         """Figures to log beside the loss."""
@@ -59,8 +60,9 @@ class EngineModel(Model):
         """For the viewer. Training and scores keep the configured background."""
         self._backdrop = tuple(background_color.tolist())
 
+    @abstractmethod
     def outputs(self, camera: Camera, background: Colour, crop: OrientedBox | None) -> dict[str, Tensor]:
-        return as_outputs(self.draw(camera, background, crop))
+        """The images for the viewer and `ns-render`."""
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:

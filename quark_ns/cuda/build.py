@@ -1,0 +1,61 @@
+"""Builds the kernels with ninja on first use. They are plain C libraries, so a build takes seconds."""
+
+import ctypes
+import hashlib
+import os
+import shlex
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from ns_common.errors import UserError
+from ns_common.toolchain import cxx, require_compilers
+from quark_ns.sources import FEATHER, MAX_VIEWS, UNSEEN
+
+_SOURCES = Path(__file__).parent
+_COMMON = ["-std=c++17", "-O3", "-shared", f"-DMAX_VIEWS={MAX_VIEWS}", f"-DFEATHER={FEATHER}", f"-DUNSEEN={UNSEEN}"]
+_VECTOR_FLAGS = {
+    "AVX512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"],
+    "AVX2": ["-mavx2", "-mfma"],
+}
+
+
+@cache
+def library(device: torch.device) -> ctypes.CDLL:
+    if device.type == "cuda":
+        return ctypes.CDLL(str(build_for_gpu("sm_{}{}".format(*torch.cuda.get_device_capability(device)))))
+    return ctypes.CDLL(str(build_for_host(torch.backends.cpu.get_cpu_capability())))
+
+
+def build_for_host(vectors: str) -> Path:
+    return _build(
+        [cxx(), *_COMMON, "-fPIC", "-fopenmp", "-ffp-contract=fast", *_VECTOR_FLAGS.get(vectors, [])], "host.cpp"
+    )
+
+
+def build_for_gpu(architecture: str) -> Path:
+    return _build(["nvcc", *_COMMON, "-Xcompiler=-fPIC", "--use_fast_math", f"-arch={architecture}"], "device.cu")
+
+
+def _build(command: list[str], source: str) -> Path:
+    contents = b"".join(path.read_bytes() for path in [_SOURCES / source, *sorted(_SOURCES.glob("*.h"))])
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "quark-ns")
+    built = folder / f"{Path(source).stem}-{hashlib.sha256(contents + str(command).encode()).hexdigest()[:16]}.so"
+    if built.exists():
+        return built
+    require_compilers(cuda=source.endswith(".cu"))
+    print("Compiling Quark's kernels. Later runs reuse them.", flush=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # So two builds at once, or a killed one, do no harm.
+        line = shlex.join([*command, str(_SOURCES / source)]).replace("$", "$$")
+        Path(scratch, "build.ninja").write_text(
+            f"rule compile\n  command = {line} -o $out\nbuild kernels.so: compile\n"
+        )
+        result = subprocess.run(["ninja"], cwd=scratch, capture_output=True, text=True)
+        if result.returncode:
+            raise UserError(f"Quark's kernels did not compile:\n{result.stdout}{result.stderr}")
+        Path(scratch, "kernels.so").replace(built)
+    return built
