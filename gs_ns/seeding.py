@@ -46,7 +46,8 @@ def random_points(
         candidates = np.flatnonzero(usable if photo.mask is None else usable & photo.mask)
         if len(candidates):
             y, x = np.divmod(rng.choice(candidates, len(share)), camera.width)
-            depths = np.exp(rng.uniform(*np.log(depth_range(camera, landmarks)), (len(share), 1)))
+            near, far = depth_range(camera, landmarks)
+            depths = near * (far / near) ** rng.random((len(share), 1))
             points.append(camera.centre + depths * camera.rays(np.stack([x, y], 1) + 0.5))
             colours.append(photo.pixels.numpy()[y, x, :3])
     if not points:

@@ -1,6 +1,7 @@
 """quark-gs's flags: the recipe's, in place of splatfacto's. config.yml names this class."""
 
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
 from gs_ns.plugin.model import SplatModel
 from gs_ns.recipe import Recipe
@@ -18,3 +19,8 @@ class SplatModelConfig(Recipe, EngineModelConfig):
     @property
     def background(self) -> Colour:
         return background_of(self)
+
+    def check_gpu(self) -> None:
+        prebuilt = find_spec("gsplat.csrc")
+        if prebuilt is None or prebuilt.origin is None:
+            super().check_gpu()

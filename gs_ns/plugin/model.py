@@ -1,6 +1,6 @@
 """quark-gs's model. It is a SplatfactoModel only so that `ns-export` and the viewer's export panel accept it."""
 
-import importlib.util
+from typing import TYPE_CHECKING
 
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.models.splatfacto import SplatfactoModel
@@ -13,17 +13,18 @@ from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.host.model import EngineModel, as_outputs
 from ns_common.rendering import Colour, Rendering
-from ns_common.toolchain import require_compilers
 from ns_common.training import Plan, State
+
+if TYPE_CHECKING:
+    from gs_ns.plugin.config import SplatModelConfig
 
 
 class SplatModel(EngineModel, SplatfactoModel):
     ENGINE = "quark-gs"
+    config: "SplatModelConfig"  # type: ignore[assignment]
     engine: SplatTraining
 
     def open(self, capture: Capture, plan: Plan, state: State | None) -> None:
-        if self.device.type == "cuda" and not _gsplat_is_prebuilt():
-            require_compilers(cuda=True)
         self.engine = SplatTraining(capture, self.config, plan, self.device, state)
 
     def draw(self, camera: Camera, background: Colour) -> Rendering:
@@ -67,8 +68,3 @@ class SplatModel(EngineModel, SplatfactoModel):
     @property
     def colors(self) -> Tensor:
         return self.features_dc * SH_DC + 0.5
-
-
-def _gsplat_is_prebuilt() -> bool:
-    spec = importlib.util.find_spec("gsplat.csrc")
-    return spec is not None and spec.origin is not None

@@ -5,7 +5,6 @@ changed, so that the backward pass visits no others.
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gs_ns.raster.contract import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE
 from gs_ns.raster.layout import (
@@ -44,6 +43,7 @@ from ns_common.cpu.simd import (
     exp2,
     fill,
     floor,
+    lowest_bit,
     maximum,
     minimum,
     power_of_two,
@@ -134,7 +134,7 @@ def _blend_splat(state: np.ndarray, shape: Shape, values: tuple[Vec, Vec, Vec, V
     """Returns the blocks that the splat changed, and those in which every pixel has now ended."""
     changed = ended = 0
     while blocks:
-        block = trailing_zeros(blocks)
+        block = lowest_bit(blocks)
         blocks &= blocks - 1
         at = block * _STATE
         _, _, _, meets, weight, after = blend_step(shape, block, load(state, at + ALPHA_PLANE * LANES))

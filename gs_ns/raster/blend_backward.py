@@ -6,7 +6,6 @@ transmittance·s - behind/(1 - alpha).
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gs_ns.raster.blend import blend_step, block_and_lane, first_transmittance, splat_shape, splat_values, tile_window
 from gs_ns.raster.contract import MAX_ALPHA, MIN_ALPHA
@@ -25,7 +24,7 @@ from gs_ns.raster.layout import (
 )
 from ns_common.cpu.kernel import inline, parallel
 from ns_common.cpu.memory import load, prefetch, stack, store, store_sums
-from ns_common.cpu.simd import LANES, fill, where
+from ns_common.cpu.simd import LANES, fill, lowest_bit, where
 
 # A block's state: the gradients of red, green, blue and summed depth, what lies behind, and the transmittance.
 _D_DEPTH, _BEHIND, _CLEAR, _STATE = (index * LANES for index in range(3, 7))
@@ -89,7 +88,7 @@ def blend_backward(
         red, green, blue, depth = splat_values(splats, row)
         g = g_t = g_y = g_tt = g_ty = g_yy = d_red = d_green = d_blue = d_depth = fill(0.0)
         while blocks:
-            block = trailing_zeros(blocks)
+            block = lowest_bit(blocks)
             blocks &= blocks - 1
             at = block * _STATE
             t, dy, alpha, _, weight, after = blend_step(shape, block, load(state, at + _CLEAR))

@@ -11,7 +11,8 @@ import numba
 import numpy as np
 import torch
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
+
+from ns_common.cpu.simd import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,7 +45,7 @@ def parallel(body: Callable[..., None]) -> Callable[..., None]:
 
     @cache
     def compiled() -> Any:
-        dispatcher = numba.njit(parallel=True, nogil=True)(launch)
+        dispatcher: Any = numba.njit(parallel=True, nogil=True)(launch)
         dispatcher._cache = _SourceCache(launch, Path(inspect.getfile(body)).parent)
         return dispatcher
 

@@ -8,10 +8,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-from ns_common.cpu.simd import FLOATS, I32, INTS, LANES, VEC, call, shuffle, spread
+from ns_common.cpu.simd import FLOATS, I32, INTS, LANES, VEC, call, intrinsic, shuffle, spread
 
 _I64 = ir.IntType(64)
 

@@ -5,23 +5,24 @@ LLVM lowers the vectors for whatever processor it meets. Nothing here can be cal
 """
 
 import operator
+import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils, config
+from numba import extending, types
+from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-LANES: int = (
-    16 if "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 8
-)
+LANES = 16 if "+avx512f" in os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features()) else 8
 
 # For annotations. Numba infers the real types, which exist only in compiled code.
 Vec: TypeAlias = Any
 Mask: TypeAlias = Any
 Vec3: TypeAlias = tuple[Vec, Vec, Vec]
+
+intrinsic: Any = extending.intrinsic  # Numba's stubs count the typing context among the caller's arguments.
 
 I32 = ir.IntType(32)
 FLOATS, INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
@@ -154,3 +155,9 @@ where = _ternary(lambda builder, mask, a, b: builder.select(mask, a, b))
 def lane_index(_: Any) -> Any:
     """0, 1, 2, ..."""
     return VEC(), lambda *_: ir.Constant(FLOATS, [float(lane) for lane in range(LANES)])
+
+
+@intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The index of the lowest set bit of an int64 that is not 0."""
+    return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(1))

@@ -23,7 +23,8 @@ def from_nerfstudio(cameras: Cameras) -> list[Camera]:
 def to_nerfstudio(cameras: Sequence[Camera]) -> Cameras:
     poses = torch.tensor(np.stack([camera.pose @ FLIP_Y_Z for camera in cameras])[:, :3]).float()
     names = "fx", "fy", "cx", "cy", "width", "height"
-    return Cameras(poses, **{name: torch.tensor([[getattr(camera, name)] for camera in cameras]) for name in names})
+    fx, fy, cx, cy, width, height = (torch.tensor([[getattr(camera, name)] for camera in cameras]) for name in names)
+    return Cameras(poses, fx, fy, cx, cy, width, height)
 
 
 def lenses_of(cameras: Cameras) -> list[Lens]:

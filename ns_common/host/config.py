@@ -13,6 +13,7 @@ from tyro.conf import Suppress
 
 from ns_common.errors import UserError, reported, require_within
 from ns_common.host.checkpoint import list_checkpoints
+from ns_common.host.pipeline import CapturePipelineConfig
 from ns_common.host.trainer import EngineTrainer
 
 _LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
@@ -27,13 +28,14 @@ class RunConfig(TrainerConfig):
     """The length of the whole run. A resumed run goes on to this step."""
     steps_per_save: int = 2000
     """Steps between checkpoints. Ctrl-C and SIGTERM save one too."""
+    pipeline: CapturePipelineConfig = field(default_factory=CapturePipelineConfig)
     viewer: ViewerConfig = field(
         default_factory=lambda: ViewerConfig(websocket_host=_LOOPBACK, quit_on_train_completion=True)
     )
     logging: LoggingConfig = field(default_factory=lambda: LoggingConfig(profiler="none"))
     vis: Literal[
         "viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet", "none"
-    ] = "viewer"
+    ] = "viewer"  # type: ignore[assignment]
     """Where to show progress. With a logger, held-out photos are scored during training."""
 
     # The engines own their optimisers.

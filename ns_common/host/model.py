@@ -18,6 +18,7 @@ from ns_common.capture import Capture
 from ns_common.errors import UserError, reported
 from ns_common.host.cameras import from_nerfstudio
 from ns_common.rendering import BLACK, Colour, Rendering
+from ns_common.toolchain import require_compilers
 from ns_common.training import Plan, State, Training
 
 
@@ -33,6 +34,10 @@ class EngineModelConfig(ModelConfig):
     @property
     def background(self) -> Colour:
         return BLACK
+
+    def check_gpu(self) -> None:
+        """Refuses a machine that cannot build the GPU's kernels."""
+        require_compilers(cuda=True)
 
 
 class EngineModel(Model):
@@ -74,7 +79,7 @@ class EngineModel(Model):
             background = self._backdrop if override is None else tuple(override.tolist())
             return self.outputs(from_nerfstudio(camera)[0], background, obb_box)
 
-    def get_outputs(self, ray_bundle: Any) -> dict[str, Tensor]:
+    def get_outputs(self, ray_bundle: Any) -> dict[str, Any]:
         return self.get_outputs_for_camera(ray_bundle)
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:

@@ -1,5 +1,6 @@
 """Running any of nerfstudio's dataparsers, so that it gives its points and its faults read as messages."""
 
+import json
 from copy import copy
 from pathlib import Path
 
@@ -19,6 +20,18 @@ GREY = 128
 class _TransformsParser(Nerfstudio):
     # Never offer to rewrite the user's transforms.json.
     prompted_user, create_pc = True, False
+
+    def _generate_dataparser_outputs(self, split: str = "train", **_: object) -> DataparserOutputs:
+        """The base class opens the first photo to choose a downscaled folder, and fails if that one is missing."""
+        path = self.config.data if self.config.data.suffix == ".json" else self.config.data / "transforms.json"
+        files = [Path(frame["file_path"]) for frame in json.loads(path.read_bytes())["frames"]]
+        present = next((file for file in files if (path.parent / file).is_file()), None)
+        if present is not None:
+            self._get_fname(present, path.parent)
+        elif self.config.downscale_factor is None or not files:
+            cause = f"none of its {len(files)} files exists, such as {files[0]}" if files else "it lists none"
+            raise UserError(f"{path} has no usable photo: {cause}.")
+        return super()._generate_dataparser_outputs(split)
 
     def _load_3D_points(self, ply_file_path: Path, transform_matrix: Tensor, scale_factor: float) -> dict[str, Tensor]:
         """Without Open3D, which takes seconds to import and reads a broken file as an empty one."""

@@ -16,7 +16,7 @@ from torchvision.utils import save_image
 from ns_common.errors import reported
 from ns_common.host import checkpoint
 from ns_common.host.datamanager import CaptureDataManager, CaptureDataManagerConfig
-from ns_common.host.model import EngineModel
+from ns_common.host.model import EngineModel, EngineModelConfig
 from ns_common.metrics import psnr, ssim
 from ns_common.perceptual import load_lpips
 from ns_common.training import Plan, State
@@ -28,6 +28,7 @@ class CapturePipelineConfig(VanillaPipelineConfig):
 
     _target: type = field(default_factory=lambda: CapturePipeline)
     datamanager: CaptureDataManagerConfig = field(default_factory=CaptureDataManagerConfig)
+    model: EngineModelConfig = field(default_factory=EngineModelConfig)
 
 
 class CapturePipeline(VanillaPipeline):
@@ -37,6 +38,8 @@ class CapturePipeline(VanillaPipeline):
     @reported()
     def __init__(self, config: CapturePipelineConfig, device: str, **kwargs: Any) -> None:
         config.datamanager.background = config.model.background
+        if torch.device(device).type == "cuda":
+            config.model.check_gpu()
         super().__init__(config, device, **kwargs)
 
     def open(self, plan: Plan, state: State | None) -> None:

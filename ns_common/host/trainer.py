@@ -80,7 +80,7 @@ class EngineTrainer(Trainer):
             self._init_viewer_state()
             self._after_train()
 
-    def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, float]]:
+    def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
         loss = self.pipeline.model.engine.step()
         self.stop_training |= self._stopped_by is not None  # The base class clears it just before the first step.
         return loss, {"main_loss": loss}, self.pipeline.model.statistics()

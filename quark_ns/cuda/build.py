@@ -5,13 +5,14 @@ import hashlib
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
 
 import torch
 
-from ns_common.errors import UserError
+from ns_common.errors import UserError, reported
 from ns_common.toolchain import cxx, require_compilers
 from quark_ns.sources import FEATHER, MAX_VIEWS, UNSEEN
 
@@ -59,3 +60,9 @@ def _build(command: list[str], source: str) -> Path:
             raise UserError(f"Quark's kernels did not compile:\n{result.stdout}{result.stderr}")
         Path(scratch, "kernels.so").replace(built)
     return built
+
+
+if __name__ == "__main__":
+    with reported():
+        for name in sys.argv[1:]:
+            print(build_for_gpu(name))

@@ -55,7 +55,7 @@ class Quark(nn.Module):
     def forward(self, sources: SourceViews, encoded: Encoded, grid: Grid) -> LayeredDepthMap:
         """The LDM of the sources' frustum, whose first step has `grid` cells."""
         preset = self.preset
-        matches = preset.prior and prior.match(sources, preset.prior, grid, preset.steps[-1].zoom)
+        matches = prior.match(sources, preset.prior, grid, preset.steps[-1].zoom) if preset.prior else None
         views = self._with_rays(encoded, sources.frustum.camera)
         volume = self.start.expand(preset.steps[0].layers, *grid, -1)
         for step in self.steps:

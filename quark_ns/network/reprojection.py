@@ -54,4 +54,4 @@ class _Splat(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Images) -> tuple[Images, None, None]:
-        return F.grid_sample(gradient, *context.saved_tensors, align_corners=False), None, None
+        return F.grid_sample(gradient, context.saved_tensors[0], align_corners=False), None, None

@@ -1,5 +1,7 @@
 """quark-ldm's model: it draws from the training photos, and shows the viewer how."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.viewer.viewer_elements import ViewerSlider, ViewerText
@@ -16,9 +18,13 @@ from quark_ns.plugin.inspection import contact_sheet, cropped, single_layer
 from quark_ns.synthesis import Synthesizer
 from quark_ns.training.training import QuarkTraining
 
+if TYPE_CHECKING:
+    from quark_ns.plugin.config import QuarkModelConfig
+
 
 class QuarkModel(EngineModel):
     ENGINE = "quark-ldm"
+    config: "QuarkModelConfig"
     engine: QuarkTraining
 
     def open(self, capture: Capture, plan: Plan, state: State | None) -> None:

@@ -39,7 +39,7 @@ def rasterization(
         low, high = ((centre - radii[0, i]) / tile_size).floor(), ((centre + radii[0, i]) / tile_size).ceil()
         dx, dy = (pixels - centre).unbind(-1)
         alpha = (opacities[i] * torch.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)).clamp(max=0.999)
-        decided &= ((alpha * 255 - 1).abs() > 1e-4) & ((clear * (1 - alpha) * 1e4 - 1).abs() > 1e-4)
+        decided &= ended | ((alpha * 255 - 1).abs() > 1e-4) & ((clear * (1 - alpha) * 1e4 - 1).abs() > 1e-4)
         alpha = alpha * (((tiles >= low) & (tiles < high)).all(-1) & (alpha >= 1 / 255))
         ended = ended | (clear * (1 - alpha) <= 1e-4)
         alpha = alpha * ~ended

@@ -1,0 +1,1 @@
+"""Benchmarks, each beside its target. Run one as `python -m benchmarks.NAME --help`."""

@@ -1,0 +1,65 @@
+"""Running the ns-* commands as a user would, timing things, and printing figures beside targets."""
+
+import json
+import os
+import statistics
+import subprocess
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Finished:
+    lines: list[tuple[float, str]]
+    """Each line of output, with the seconds from launch at which it came."""
+    seconds: float
+    peak_gb: float
+
+
+def run(program: str | Path, *arguments: object) -> Finished:
+    command = [str(Path(sysconfig.get_path("scripts"), program)), *map(str, arguments)]
+    start, environment = time.perf_counter(), os.environ | {"PYTHONUNBUFFERED": "1"}
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
+    lines = [(time.perf_counter() - start, line) for line in process.stdout or ()]
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit("".join(line for _, line in lines))
+    return Finished(lines, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+
+
+def train(method: str, data: Path, output_dir: Path, steps: int, *flags: object) -> tuple[Path, Finished]:
+    """Returns the run's config.yml too."""
+    (output_dir / data.name / method).mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="run-", dir=output_dir / data.name / method))
+    names = "--output-dir", output_dir, "--experiment-name", data.name, "--timestamp", folder.name
+    plain_log = "--logging.local-writer.max-log-size", 0
+    finished = run("ns-train", method, "--data", data, *names, *plain_log, "--max-num-iterations", steps, *flags)
+    return folder / "config.yml", finished
+
+
+def evaluate(config: Path) -> dict[str, float]:
+    run("ns-eval", "--load-config", config, "--output-path", config.with_name("eval.json"))
+    return json.loads(config.with_name("eval.json").read_text())["results"]
+
+
+def median_seconds(function: Callable[[], object], repeats: int) -> float:
+    """After one call to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def report(what: str, value: float, unit: str, at_least: float | None = None, at_most: float | None = None) -> None:
+    verdict = ""
+    if at_least is not None:
+        verdict = f"  (target: at least {at_least:g}, {'met' if value >= at_least else 'MISSED'})"
+    if at_most is not None:
+        verdict = f"  (target: at most {at_most:g}, {'met' if value <= at_most else 'MISSED'})"
+    print(f"{what}: {value:.{3 if abs(value) < 1 else 2}f} {unit}{verdict}", flush=True)

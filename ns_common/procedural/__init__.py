@@ -1,0 +1,1 @@
+"""Ray-traced scenes with known geometry, for the demo and the tests."""

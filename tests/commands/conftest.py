@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sysconfig
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import pytest
+
+from benchmarks.harness import train
+
+STEPS = {"quark-gs": 700, "quark-ldm": 20}
+
+
+@pytest.fixture(scope="session")
+def runs(capture_folder, tmp_path_factory):
+    """The config.yml of a short run of each method."""
+    output = tmp_path_factory.mktemp("runs")
+    flags = {"quark-gs": ["--pipeline.model.sh-degree-interval", 200], "quark-ldm": []}
+    return {method: train(method, capture_folder, output, steps, *flags[method])[0] for method, steps in STEPS.items()}
+
+
+@pytest.fixture(params=list(STEPS))
+def config(request, runs):
+    return runs[request.param]
+
+
+@pytest.fixture
+def start():
+    """Starts a command, and returns it with the first line of its output that holds `ready`."""
+    processes = []
+
+    def launch(name, *arguments, ready):
+        command = [Path(sysconfig.get_path("scripts"), name), *map(str, arguments)]
+        environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, start_new_session=True)
+        processes.append(process)
+        return process, next(line for line in process.stdout if ready in line)
+
+    yield launch
+    for process in processes:
+        if process.poll() is None:
+            os.killpg(process.pid, 9)
+        process.communicate()
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Runs a command's real entry point here, which saves nerfstudio's imports."""
+
+    def call(name, *arguments):
+        monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
+        entry_points(group="console_scripts")[name].load()()
+
+    return call

@@ -1,0 +1,102 @@
+"""ns-eval, ns-render, ns-export and the demo."""
+
+import json
+import math
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+from plyfile import PlyData
+
+from benchmarks.harness import evaluate, run
+from benchmarks.independent_renderer import score_ply
+
+
+def psnr(a, b):
+    return -10 * np.log10(np.square((a[..., :3].astype(float) - b) / 255).mean())
+
+
+def test_ns_eval_scores_the_pictures_that_ns_render_writes(config, in_process, capture, tmp_path):
+    scores = evaluate(config)
+    assert all(map(math.isfinite, scores.values()))
+    assert scores["psnr"] > 20 and 0.6 < scores["ssim"] < 1 and 0 < scores["lpips"] < 0.4 and scores["fps"] > 1
+
+    in_process("ns-render", "dataset", "--load-config", config, "--output-path", tmp_path, "--image-format", "png")
+    assert {path.name for path in (tmp_path / "test").iterdir()} == {"rgb", "gt-rgb", "depth", "accumulation"}
+    drawn = [
+        psnr(iio.imread(tmp_path / "test/rgb" / capture.names[i]), capture.photos[i].pixels.numpy()) for i in (0, 8, 16)
+    ]
+    assert np.mean(drawn) == pytest.approx(scores["psnr"], abs=0.05)
+
+
+def test_ns_eval_without_the_network_leaves_out_only_lpips(runs, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    finished = run("ns-eval", "--load-config", runs["quark-gs"], "--output-path", tmp_path / "scores.json")
+    scores = json.loads((tmp_path / "scores.json").read_text())["results"]
+    assert "psnr" in scores and "lpips" not in scores and any("LPIPS is left out" in line for _, line in finished.lines)
+
+
+def test_ns_render_interpolate(config, in_process, tmp_path):
+    video = tmp_path / "path.mp4"
+    in_process("ns-render", "interpolate", "--load-config", config, "--output-path", video, "--interpolation-steps", 3)
+    frames = iio.imread(video, plugin="pyav")
+    assert frames.shape[1:] == (80, 112, 3) and len(frames) >= 6 and frames[0].std() > 20
+
+
+def camera_path(config, capture, folder, kind="perspective", **extra):
+    """A path of the 9th view alone, as the viewer would save it."""
+    frame, camera = json.loads(config.with_name("dataparser_transforms.json").read_text()), capture.cameras[8]
+    pose = np.vstack([frame["transform"], (0, 0, 0, 1)]) @ camera.pose @ np.diag([1, -1, -1, 1])
+    pose[:3, 3] *= frame["scale"]
+    key = {"camera_to_world": pose.ravel().tolist(), "fov": np.degrees(2 * np.arctan(40 / camera.fy)), "aspect": 1.4}
+    path = {"camera_type": kind, "render_height": 80, "render_width": 112, "seconds": 1, "camera_path": [key], **extra}
+    (folder / "path.json").write_text(json.dumps(path))
+    files = "--camera-path-filename", folder / "path.json", "--output-path", folder / "frames"
+    return (
+        "ns-render",
+        "camera-path",
+        "--load-config",
+        config,
+        *files,
+        "--output-format",
+        "images",
+        "--image-format",
+        "png",
+    )
+
+
+def test_ns_render_camera_path(config, in_process, capture, tmp_path):
+    in_process(*camera_path(config, capture, tmp_path))
+    assert psnr(iio.imread(tmp_path / "frames/00000.png"), capture.photos[8].pixels.numpy()) > 23
+
+
+def test_a_crop_box_shows_its_background(config, in_process, capture, tmp_path):
+    crop = {"crop_bg_color": {"r": 255, "g": 0, "b": 255}, "crop_center": [0, 0, 99], "crop_scale": [1, 1, 1]}
+    in_process(*camera_path(config, capture, tmp_path, crop=crop))
+    assert (iio.imread(tmp_path / "frames/00000.png") == (255, 0, 255)).all()
+
+
+def test_a_lens_that_cannot_be_drawn_is_refused(runs, in_process, capture, tmp_path):
+    with pytest.raises(SystemExit, match="Only perspective"):
+        in_process(*camera_path(runs["quark-gs"], capture, tmp_path, "equirectangular"))
+
+
+def test_the_exported_ply_draws_the_same_in_other_code(runs, capture_folder, tmp_path):
+    config = runs["quark-gs"]
+    run("ns-export", "gaussian-splat", "--load-config", config, "--output-dir", tmp_path)
+    vertices = PlyData.read(tmp_path / "splat.ply")["vertex"]
+    assert len(vertices.properties) == 62 and vertices["f_rest_44"].any()
+    independent = score_ply(tmp_path / "splat.ply", config.with_name("dataparser_transforms.json"), capture_folder)
+    assert independent == pytest.approx(evaluate(config)["psnr"], abs=0.1)
+
+
+def test_the_demo_scores_exports_and_serves(start, capture_folder, tmp_path):
+    steps = "--splat-steps", 20, "--quark-steps", 2
+    process, _ = start(
+        "quark", "demo", "--data", capture_folder, "--output-dir", tmp_path, *steps, ready="held-out photos:"
+    )
+    lines = [next(process.stdout) for _ in range(2)]
+    assert [line.split()[:2] for line in lines] == [["quark-gs", "PSNR"], ["quark-ldm", "PSNR"]]
+    assert "http://127.0.0.1:" in next(line for line in process.stdout if "The viewer is at" in line)
+    assert len(PlyData.read(next(tmp_path.rglob("splat.ply")))["vertex"].properties) == 62

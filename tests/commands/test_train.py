@@ -1,0 +1,162 @@
+import shutil
+import signal
+
+import pytest
+import torch
+import yaml
+
+from ns_common.host.checkpoint import list_checkpoints
+
+
+@pytest.fixture
+def ns_train(in_process, capture_folder, tmp_path):
+    """Trains into tmp_path, and returns the checkpoints' folder."""
+
+    def train(method, steps, *flags, name="run", data=capture_folder):
+        place = "--output-dir", tmp_path / "out", "--experiment-name", "x", "--timestamp", name
+        in_process("ns-train", method, "--data", data, *place, "--vis", "none", "--max-num-iterations", steps, *flags)
+        return tmp_path / "out/x" / method / name / "nerfstudio_models"
+
+    return train
+
+
+def state(folder):
+    (path,) = folder.iterdir()
+    return torch.load(path, weights_only=True)["pipeline"]["state"]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_load_dir_goes_on_learning(ns_train, config):
+    method, earlier = config.parents[1].name, config.with_name("nerfstudio_models")
+    untouched, before = contents(config.parent), state(earlier)
+    flags = ["--pipeline.model.sh-degree-interval", 200] if method == "quark-gs" else []
+    after = state(ns_train(method, before["steps_done"] + 10, "--load-dir", earlier, *flags))
+    part, name = ("gaussians", "sh") if method == "quark-gs" else ("network", "start")
+    assert after["steps_done"] == before["steps_done"] + 10
+    assert 0 < (after[part][name] - before[part][name]).abs().max() < 0.2
+    assert contents(config.parent) == untouched
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_the_same_command_finishes_the_run(start, ns_train, capture_folder, tmp_path, number):
+    place = "--output-dir", tmp_path / "out", "--experiment-name", "x", "--timestamp", "run"
+    process, _ = start(
+        "ns-train", "quark-gs", "--data", capture_folder, *place, "--max-num-iterations", 650, ready="100 ("
+    )
+    process.send_signal(number)
+    assert "Stopped after" in process.communicate()[0] and process.returncode == 128 + number
+    folder = tmp_path / "out/x/quark-gs/run/nerfstudio_models"
+    assert 100 <= state(folder)["steps_done"] < 650
+    resumed, straight = (
+        state(ns_train("quark-gs", 650, "--load-dir", folder)),
+        state(ns_train("quark-gs", 650, name="b")),
+    )
+    torch.testing.assert_close(resumed, straight, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["quark-ldm-paper", "quark-ldm-paper-plus"])
+def test_the_papers_networks_train_and_render(ns_train, in_process, tmp_path, method):
+    folder = ns_train(method, 2, "--pipeline.model.crop", 32)
+    assert state(folder)["steps_done"] == 2 and state(folder)["preset"]["prior"] is None
+    in_process("ns-render", "dataset", "--load-config", folder.with_name("config.yml"), "--output-path", tmp_path / "r")
+    assert len(list((tmp_path / "r/test/rgb").iterdir())) == 3
+
+
+def test_a_named_parser_gives_its_points(ns_train, capture):
+    assert len(state(ns_train("quark-gs", 0, "nerfstudio-data"))["gaussians"]["means"]) == len(capture.points)
+
+
+def test_tensorboard_gets_held_out_scores(ns_train):
+    folder = ns_train(
+        "quark-gs", 5, "--vis", "tensorboard", "--steps-per-eval-image", 2, "--steps-per-eval-all-images", 4
+    )
+    from nerfstudio.utils import writer
+
+    writer.EVENT_WRITERS[-2].tb_writer.flush()
+    events = next(folder.parent.glob("events.*")).read_bytes()
+    assert b"Eval Images Metrics/psnr" in events and b"(all images)/lpips" in events and b"gaussian_count" in events
+
+
+def test_paths_are_saved_absolute(in_process, capture_folder, tmp_path, monkeypatch):
+    shutil.copytree(capture_folder, tmp_path / "here")
+    monkeypatch.chdir(tmp_path)
+    in_process("ns-train", "quark-gs", "--data", "here", "--max-num-iterations", 1, "--vis", "none")
+    (path,) = tmp_path.glob("outputs/here/quark-gs/*/config.yml")
+    monkeypatch.chdir("/")
+    saved = yaml.load(path.read_text(), yaml.Loader)
+    assert (
+        list_checkpoints(saved.get_checkpoint_dir()) and saved.pipeline.datamanager.dataparser.data == tmp_path / "here"
+    )
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:200])
+
+
+@pytest.mark.parametrize("method", ["quark-gs", "quark-ldm"])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (shutil.rmtree, "does not exist"),
+        (lambda folder: (folder / "transforms.json").unlink(), "has no transforms.json"),
+        (lambda folder: truncate(folder / "transforms.json"), "Cannot read the capture"),
+        (lambda folder: (folder / "transforms.json").write_text('{"frames": []}'), "no usable photo"),
+        (lambda folder: shutil.rmtree(folder / "images"), "no usable photo"),
+        (lambda folder: truncate(folder / "images/0005.png"), r"Cannot read .*0005\.png"),
+        (lambda folder: truncate(folder / "sparse_pc.ply"), r"Cannot read .*sparse_pc\.ply"),
+    ],
+)
+def test_a_broken_capture_gets_one_message_and_no_run(ns_train, capture_folder, tmp_path, method, damage, message):
+    damage(shutil.copytree(capture_folder, tmp_path / "broken"))
+    with pytest.raises(SystemExit, match=message):
+        ns_train(method, 1, data=tmp_path / "broken")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--pipeline.model.sh-degree", 4), "sh-degree must be from 0 to 3"),
+        (("--machine.num-devices", 2), "one device"),
+        (("--load-dir", "nowhere"), "no checkpoint in nowhere"),
+        (("--load-checkpoint", __file__), "not a quark-ns checkpoint"),
+    ],
+)
+def test_bad_flags_are_refused(ns_train, tmp_path, flags, message):
+    with pytest.raises(SystemExit, match=message):
+        ns_train("quark-gs", 1, *flags)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_earlier_run_is_never_overwritten(ns_train):
+    folder = ns_train("quark-gs", 3)
+    before = contents(folder.parent)
+    with pytest.raises(SystemExit, match="already holds a run"):
+        ns_train("quark-gs", 1)
+    with pytest.raises(SystemExit, match="for quark-gs, not for quark-ldm"):
+        ns_train("quark-ldm", 9, "--load-dir", folder)
+    assert contents(folder.parent) == before
+
+
+def test_a_missing_compiler_is_named(ns_train, tmp_path, monkeypatch):
+    from quark_ns.cuda.build import library
+
+    library.cache_clear()
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(SystemExit, match=r"No C\+\+ compiler"):
+        ns_train("quark-ldm", 1)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("method", ["quark-gs", "quark-ldm"])
+def test_a_gpu_without_nvcc_is_named(ns_train, tmp_path, monkeypatch, method):
+    which = shutil.which
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(shutil, "which", lambda name: None if name == "nvcc" else which(name))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    with pytest.raises(SystemExit, match="no nvcc"):
+        ns_train(method, 1)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,94 @@
+"""The viewer in headless Chromium. Screenshots stay in pytest's temporary folder."""
+
+import re
+import shutil
+import threading
+import time
+
+import imageio.v3 as iio
+import numpy as np
+import psutil
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+QUIET = "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+CANVAS = {"x": 20, "y": 80, "width": 480, "height": 460}
+
+
+@pytest.fixture
+def browse(start):
+    """Starts a command that serves the viewer, and opens its page."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--enable-unsafe-swiftshader", *QUIET]
+        )
+
+        def open_page(*command):
+            process, line = start(*command, ready="http://")
+            threading.Thread(target=list, args=[process.stdout], daemon=True).start()
+            page = browser.new_page(viewport={"width": 900, "height": 700})
+            page.goto(re.search(r"http://[\d.]+:\d+", line)[0])
+            page.get_by_text(re.compile(r"Resolution: [1-9]")).wait_for(timeout=90_000)
+            listening = {c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"}
+            assert listening == {"127.0.0.1"}
+            page.get_by_role("button", name="Hide Train Cams").click()
+            return page
+
+        yield open_page
+        browser.close()
+
+
+def field(page, label):
+    return page.locator(f"xpath=//label[normalize-space()='{label}']/ancestor::div[.//input][1]//input").first
+
+
+def wait_for_picture(page, path, accept):
+    deadline = time.monotonic() + 60
+    while not accept(picture := iio.imread(page.screenshot(clip=CANVAS))[..., :3].astype(float)):
+        assert time.monotonic() < deadline, f"no such picture came; see {path}"
+        page.wait_for_timeout(300)
+    page.screenshot(path=path)
+    return picture
+
+
+def settled(page, path, unlike=()):
+    """Waits for a picture that has stopped changing, and differs from each in `unlike`."""
+    last = [None]
+
+    def accept(picture):
+        still, last[0] = np.array_equal(picture, last[0]), picture
+        return still and all(np.abs(picture - other).mean() > 4 for other in unlike)
+
+    return wait_for_picture(page, path, accept)
+
+
+def show(page, output):
+    field(page, "Output type").click()
+    page.get_by_role("option", name=output, exact=True).first.click()
+
+
+def test_ns_viewer_shows_each_output(browse, config, tmp_path):
+    page = browse("ns-viewer", "--load-config", config)
+    wait_for_picture(page, tmp_path / "rgb.png", lambda picture: picture.std() > 20)
+    pictures = [settled(page, tmp_path / "rgb.png")]
+    quark = config.parents[1].name == "quark-ldm"
+    for output in ["depth", "accumulation"] + ["sources"] * quark:
+        show(page, output)
+        pictures.append(settled(page, tmp_path / f"{output}.png", pictures))
+    if quark:
+        expect(field(page, "Sources")).to_have_value(re.compile(r"(\d{4}\.png(, )?){8}"))
+        assert not {"0000.png", "0008.png", "0016.png"} & set(field(page, "Sources").input_value().split(", "))
+        show(page, "rgb")
+        layer = page.locator(
+            "xpath=//label[normalize-space()='Layer']/ancestor::div[.//input][1]//input[not(@type='hidden')]"
+        )
+        layer.fill("4")
+        settled(page, tmp_path / "layer.png", pictures)
+
+
+@pytest.mark.parametrize("method", ["quark-gs", "quark-ldm"])
+def test_the_viewer_follows_training(browse, capture_folder, tmp_path, method):
+    page = browse("ns-train", method, "--data", capture_folder, "--output-dir", tmp_path)
+    expect(page.get_by_text(re.compile(r"Step: [1-9]"))).to_be_visible(timeout=90_000)
+    page.get_by_role("button", name="Pause Training").click()
+    wait_for_picture(page, tmp_path / "training.png", lambda picture: picture.std() > 20)

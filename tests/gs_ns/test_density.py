@@ -1,0 +1,93 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from gs_ns.adam import Trainable
+from gs_ns.density import Statistics, densify
+from gs_ns.gaussians import Gaussians, logit
+from gs_ns.raster.contract import Gradients
+from gs_ns.recipe import Recipe
+from ns_common.camera import Camera
+
+EXTENT = 5.0
+QUAT = [1.0, 2.0, -1.0, 0.5]
+
+
+def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, count=1, **settings):
+    """Densifies `count` like Gaussians, seen by two views, whose moments are all 1. `size` is in extents."""
+    rows = [1.0, 2.0, 3.0], np.log(EXTENT * size * np.array([0.2, 1, 0.5])), QUAT, logit(opacity), [[0.1, 0.2, 0.3]]
+    gaussians = Gaussians(*(torch.tensor(np.array([row] * count), dtype=torch.float32) for row in rows))
+    ones = gaussians.map(torch.ones_like)
+    statistics = Statistics(*(torch.full((count,), value) for value in (2 * gradient, 2.0, radius)))
+    rng = np.random.default_rng(0)
+    return gaussians, densify(Trainable(gaussians, ones, ones), statistics, step, EXTENT, Recipe(**settings), rng)
+
+
+def moments(trainable):
+    return [
+        {float(x) for moment in (*trainable.mean[row], *trainable.square[row]) for x in moment.flatten()}
+        for row in range(len(trainable.gaussians))
+    ]
+
+
+def test_below_the_threshold_nothing_changes():
+    before, after = densified(gradient=1.9e-4)
+    assert all(map(torch.equal, before, after.gaussians)) and moments(after) == [{1}]
+
+
+def test_a_small_gaussian_is_cloned_and_only_the_clone_starts_afresh():
+    before, after = densified(size=0.0099, gradient=2.1e-4)
+    assert all(map(torch.equal, before[torch.tensor([0, 0])], after.gaussians)) and moments(after) == [{1}, {0}]
+
+
+def test_a_large_gaussian_is_replaced_by_two_smaller_ones():
+    before, after = densified(size=0.0101, gradient=2.1e-4)
+    assert moments(after) == [{0}, {0}]
+    torch.testing.assert_close(after.gaussians.log_scales, (before.log_scales - math.log(1.6)).expand(2, 3))
+
+
+def test_split_samples_follow_the_parents_covariance():
+    before, after = densified(size=0.2, gradient=1.0, count=20_000)
+    axes = Rotation.from_quat(QUAT, scalar_first=True).as_matrix() * before.log_scales[0].exp().numpy()
+    np.testing.assert_allclose(np.cov(after.gaussians.means.numpy().T), axes @ axes.T, atol=0.02)
+    np.testing.assert_allclose(after.gaussians.means.mean(0), before.means[0], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "left"),
+    [
+        ({"opacity": 0.0051}, 1),
+        ({"opacity": 0.0049}, 0),
+        ({"opacity": 0.0049, "gradient": 1.0}, 0),
+        ({"size": 0.11, "step": 3000}, 1),
+        ({"size": 0.11, "step": 3100}, 0),
+        ({"size": 0.09, "step": 3100}, 1),
+        ({"size": 0.15, "step": 3100, "gradient": 1.0}, 2),
+        ({"radius": 21.0, "step": 3100}, 1),
+        ({"radius": 21.0, "step": 3100, "cull_screen_radius": 20}, 0),
+        ({"size": 0.05, "gradient": 1.0, "n_split_samples": 3}, 3),
+    ],
+)
+def test_pruning(arguments, left):
+    assert len(densified(**arguments)[1].gaussians) == left
+
+
+def test_the_texts_variant_moves_a_clone_downhill():
+    before, after = densified(gradient=1.0, move_clones=True)
+    torch.testing.assert_close(
+        after.gaussians.means - before.means, torch.tensor([[0.0], [-0.005 * EXTENT / 3**0.5]]).expand(2, 3)
+    )
+
+
+def test_statistics_are_in_half_images_and_count_only_views_that_saw():
+    statistics = Statistics(*torch.zeros(3, 3))
+    camera = Camera(np.eye(4), 1, 1, 0, 0, 60, 80)
+    for radii in [2.0, 0.0], [7.0, 0.0], [3.0, 0.0]:
+        statistics.add(
+            Gradients(torch.tensor([0, 2]), None, torch.tensor([[0.1, 0.1], [0, 0]]), torch.tensor(radii)), camera
+        )
+    assert statistics.gradient.tolist() == pytest.approx([15, 0, 0])
+    assert statistics.views.tolist() == [3, 0, 0] and statistics.radius.tolist() == [7, 0, 0]

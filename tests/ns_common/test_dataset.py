@@ -1,0 +1,90 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
+from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from ns_common.host.datamanager import CaptureDataManagerConfig
+from ns_common.host.dataset import CaptureDataset
+
+
+def test_every_8th_photo_in_name_order_is_held_out(capture, capture_folder, tmp_path):
+    folder = shutil.copytree(capture_folder, tmp_path / "shuffled")
+    meta = json.loads((folder / "transforms.json").read_text())
+    meta["frames"].reverse()
+    (folder / "transforms.json").write_text(json.dumps(meta))
+    data = CaptureDataManagerConfig(data=folder).setup()
+    assert data.eval_dataset.capture.names == ["0000.png", "0008.png", "0016.png"]
+    assert data.train_dataset.capture.names == [name for index, name in enumerate(capture.names) if index % 8]
+
+
+def write_colmap(capture, folder):
+    camera = capture.cameras[0]
+    folder.mkdir(parents=True)
+    (folder / "cameras.txt").write_text(
+        f"1 PINHOLE {camera.width} {camera.height} {camera.fx} {camera.fy} {camera.cx} {camera.cy}\n"
+    )
+    images, points = [], []
+    for index, (camera, name) in enumerate(zip(capture.cameras, capture.names, strict=True), 1):
+        view = camera.world_to_camera
+        row = [index, *Rotation.from_matrix(view[:3, :3]).as_quat(scalar_first=True), *view[:3, 3], 1, name]
+        images += [" ".join(map(str, row)), "1 1 -1"]
+    for index, (point, colour) in enumerate(zip(capture.points, capture.point_colours, strict=True), 1):
+        points.append(" ".join(map(str, [index, *point, *colour, 0.5, 1, 0])))
+    (folder / "images.txt").write_text("\n".join(images) + "\n")
+    (folder / "points3D.txt").write_text("\n".join(points) + "\n")
+
+
+@pytest.mark.parametrize("parser", [NerfstudioDataParserConfig(), ColmapDataParserConfig()])
+def test_a_named_parser_gives_its_points_in_the_cameras_frame(capture, capture_folder, tmp_path, parser):
+    folder = shutil.copytree(capture_folder, tmp_path / "both")
+    write_colmap(capture, folder / "colmap/sparse/0")
+    loaded = CaptureDataManagerConfig(data=folder, dataparser=parser).setup().train_dataset.capture
+
+    def pixels(of, name):
+        u, v, z = of.cameras[of.names.index(name)].projection @ np.c_[of.points, np.ones(len(of.points))].T
+        return u / z, v / z
+
+    np.testing.assert_allclose(pixels(loaded, "0003.png"), pixels(capture, "0003.png"), atol=1e-3)
+    assert np.array_equal(loaded.point_colours, capture.point_colours)
+
+
+@pytest.mark.parametrize(
+    ("kind", "distortion"),
+    [
+        (CameraType.PERSPECTIVE, (0.1, -0.05, 0.02, 0, 0.004, -0.003)),
+        (CameraType.FISHEYE, (0.05, -0.02, 0, 0, 0, 0)),
+        (CameraType.FISHEYE, (0, 0, 0, 0, 0, 0)),
+    ],
+)
+def test_undistorted_photos_agree_with_nerfstudios_rays(tmp_path, kind, distortion):
+    """A photo whose colour is a function of the ray must be that same function through the pinhole camera."""
+
+    def paint(cameras):
+        rays = cameras.generate_rays(0).directions
+        return 0.5 + 0.5 * torch.sin(12 * rays)
+
+    lens = torch.tensor(distortion, dtype=torch.float32)
+    cameras = Cameras(
+        torch.eye(4)[None, :3], 110.0, 105.0, 78.0, 62.0, 160, 120, distortion_params=lens, camera_type=kind
+    )
+    Image.fromarray((paint(cameras) * 255).round().byte().numpy()).save(tmp_path / "a.png")
+    dataset = CaptureDataset(DataparserOutputs([tmp_path / "a.png"], cameras), 1.0, (0, 0, 0))
+    assert dataset.cameras.distortion_params is None
+    assert (dataset[0]["image"] - paint(dataset.cameras)).abs().mean() < 0.002
+
+
+def test_missing_files_are_named_and_the_rest_are_used(capture_folder, tmp_path, capsys):
+    folder = shutil.copytree(capture_folder, tmp_path / "gaps")
+    for name in "0000.png", "0003.png":
+        (folder / "images" / name).unlink()
+    data = CaptureDataManagerConfig(data=folder).setup()
+    assert len(data.train_dataset) == 13 and data.eval_dataset.capture.names == ["0008.png", "0016.png"]
+    assert "0003.png" in capsys.readouterr().out

@@ -1,0 +1,192 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from scipy.spatial.transform import Rotation
+
+from ns_common.camera import Camera
+from ns_common.metrics import psnr
+from ns_common.procedural.courtyard import courtyard
+from ns_common.procedural.tracer import trace
+from ns_common.rendering import BLACK
+from quark_ns.frustum import Frustum
+from quark_ns.ldm import positions, transmittances
+from quark_ns.network import prior
+from quark_ns.network.blocks import Attention, ConvBlock
+from quark_ns.network.encoder import encode_rays
+from quark_ns.network.presets import PRESETS
+from quark_ns.network.quark import Encoded, Quark
+from quark_ns.network.reprojection import back_project, render_to_views
+from quark_ns.renderer import render
+from quark_ns.scene import Scene
+from quark_ns.synthesis import Synthesizer
+
+
+def perturbed(name):
+    """With no weight left at zero, so that every path counts."""
+    torch.manual_seed(0)
+    network = Quark(PRESETS[name]).requires_grad_(False)
+    for parameter in network.parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    return network
+
+
+def predict(network, sources):
+    encoded = Encoded(network.encoder(sources.reduced), torch.tensor(sources.warps).float())
+    return network(sources, encoded, network.preset.volume_grid(sources.frustum.camera))
+
+
+@pytest.mark.parametrize(
+    ("name", "volumes", "features"),
+    [
+        (
+            "paper",
+            [(24, 36, 64), (24, 36, 64), (24, 72, 128), (24, 72, 128), (12, 144, 256), (6, 288, 512)],
+            [(36, 60), (36, 60), (72, 120), (72, 120), (144, 240), (288, 480)],
+        ),
+        (
+            "paper-plus",
+            [(32, 54, 96), (32, 54, 96), (32, 108, 192), (32, 108, 192), (16, 216, 384), (8, 432, 768)],
+            [(54, 90), (54, 90), (108, 180), (108, 180), (216, 360), (432, 720)],
+        ),
+    ],
+)
+def test_the_papers_tables(split, name, volumes, features):
+    """Runs the network at full size on tensors that have shapes but no data."""
+    capture, camera, _ = split
+    preset, seen = PRESETS[name], []
+    network = Quark(preset).to("meta")
+    rows, columns = preset.feature_grid(camera.resized(1800, 1080))
+    reduced = torch.empty(8, rows * preset.reduced_zoom, columns * preset.reduced_zoom, 4, device="meta")
+    for step in network.steps:
+        step.update.register_forward_hook(lambda _, inputs, output: seen.append(output.shape))
+        step.fusion.register_forward_hook(lambda _, inputs, output: seen.append(output.shape))
+    scene = Scene(capture, preset)
+    sources = scene.sources(scene.frustum(camera.resized(1920, 1080)), range(8))
+    encoded = Encoded(network.encoder(reduced), torch.empty(8, 3, 4, device="meta"))
+    ldm = network(sources, encoded, preset.volume_grid(sources.frustum.camera))
+
+    assert seen[0::2] == [(8, *size, 32) for size in features] and seen[1::2] == [(*size, 32) for size in volumes]
+    assert ldm.blend_logits.shape == (volumes[-1][0], 8, *volumes[-1][1:])
+    blocks = [
+        "".join("C" if isinstance(b, ConvBlock) else f"A{b.output.in_features // 32}" for b in step.fusion.blocks)
+        for step in network.steps
+    ]
+    assert blocks == ["A4CC" * 3] * 3 + ["A4C" * 2, "A2C" * 2, "A1C" * 2]
+    assert math.prod(preset.volume_grid(camera.resized(1500, 2000))) == pytest.approx(
+        math.prod(volumes[0][1:]), rel=0.03
+    )
+
+
+@pytest.mark.parametrize("name", ["small", "paper"])
+def test_the_order_of_the_sources_does_not_matter(split, name):
+    capture, camera, _ = split
+    network, scene = perturbed(name), Scene(capture, PRESETS[name])
+    frustum = scene.frustum(camera)
+    both = [scene.sources(frustum, views) for views in ([5, 6, 7, 8, 9], [8, 5, 9, 7, 6])]
+    first, second = (render(predict(network, sources), sources, BLACK) for sources in both)
+    torch.testing.assert_close(first.colour, second.colour, atol=1e-3, rtol=0)
+    torch.testing.assert_close(first.depth, second.depth, atol=0, rtol=1e-3)
+
+
+def test_the_worlds_scale_and_pose_do_not_matter(split):
+    capture, camera, _ = split
+    rotation, scale, shift = Rotation.random(rng=1).as_matrix(), 700.0, np.array([5e3, -2e4, 1e3])
+
+    def moved(camera):
+        pose = np.eye(4)
+        pose[:3, :3], pose[:3, 3] = rotation @ camera.pose[:3, :3], scale * rotation @ camera.centre + shift
+        return replace(camera, pose=pose)
+
+    other = replace(
+        capture, cameras=list(map(moved, capture.cameras)), points=scale * capture.points @ rotation.T + shift
+    )
+    network = perturbed("small")
+    here = Synthesizer(network, Scene(capture, network.preset)).render(camera)
+    there = Synthesizer(network, Scene(other, network.preset)).render(moved(camera))
+    assert psnr(here.colour, there.colour) > 55
+    torch.testing.assert_close(there.depth / scale, here.depth, rtol=0.01, atol=0)
+
+
+@pytest.mark.parametrize("heads", [1, 2, 4])
+def test_folded_attention_is_standard_attention(heads):
+    torch.manual_seed(heads)
+    channels, size = 16, 16 // heads
+    standard = torch.nn.MultiheadAttention(channels, heads, bias=False, batch_first=True)
+    query, key, value = standard.in_proj_weight.view(3, heads, size, channels)
+    output = standard.out_proj.weight.view(channels, heads, size)
+    folded = Attention(channels, heads).requires_grad_(False)
+    folded.scores.query.weight.copy_((key.mT @ query).flatten(0, 1).detach() * (channels / size) ** 0.5)
+    folded.output.weight.copy_(torch.einsum("ohs,hsc->ohc", output, value).flatten(1).detach())
+
+    volume, updates = torch.randn(2, 3, 5, channels), torch.randn(7, channels, 30)
+    views = updates.permute(2, 0, 1)
+    expected = standard(F.rms_norm(volume, (channels,), eps=1e-6).view(30, 1, channels), views, views)[0]
+    torch.testing.assert_close(folded(volume, updates), volume + expected.view_as(volume))
+
+
+def test_layers_never_cross_and_follow_the_papers_formula():
+    logits = 30 * torch.randn(6, 9, 9, generator=torch.Generator().manual_seed(0))
+    depths = Frustum(None, 2.0, 50.0).depth(positions(logits))
+    assert (depths[1:] <= depths[:-1]).all() and depths.min() >= 1.9999 and depths.max() <= 50.001
+    layer = torch.arange(1, 7).view(6, 1, 1)
+    torch.testing.assert_close(1 / depths, ((layer - 0.5) / 6 + 0.5 / 6 * logits.tanh()) * (1 / 2 - 1 / 50) + 1 / 50)
+
+
+def test_the_priors_layers_keep_each_bands_mass_and_mean():
+    probability = torch.rand(3, 4, 12, generator=torch.Generator().manual_seed(0)).softmax(-1)
+    depth, alpha = prior.to_layers(probability, 3)
+    weights = alpha.sigmoid() * transmittances(alpha.sigmoid())
+    bands, planes = probability.view(3, 4, 3, 4).permute(2, 0, 1, 3), (torch.arange(12).view(3, 1, 1, 4) + 0.5) / 12
+    torch.testing.assert_close(weights, bands.sum(-1), atol=1e-3, rtol=0)
+    torch.testing.assert_close(positions(depth), (bands * planes).sum(-1) / bands.sum(-1), atol=1e-3, rtol=0)
+
+
+def sideways(shift):
+    """A target, and the warp to a source that stands `shift` to its right."""
+    target, pose = Camera(np.eye(4), 16, 16, 8, 8, 16, 16), np.eye(4)
+    pose[0, 3] = shift
+    return target, torch.tensor(Frustum(target, 1.0, 1e6).warp_to(replace(target, pose=pose).projection[None])).float()
+
+
+@pytest.mark.parametrize("shift", [0.0, 0.25])
+def test_the_ray_encoding_is_of_the_parallax_between_near_and_far(shift):
+    target, warps = sideways(shift)
+    angles = torch.tensor([math.tanh(shift), 0])[:, None] * math.pi / 2 * 2 ** torch.arange(8)
+    expected = torch.cat([angles.sin().flatten(), angles.cos().flatten()])
+    torch.testing.assert_close(encode_rays(warps, target, (4, 4)), expected.expand(1, 4, 4, -1), atol=1e-3, rtol=0)
+
+
+def test_layers_go_to_a_view_with_parallax_and_occlusion_and_come_back():
+    _, warps = sideways(0.25)
+    layers = torch.tensor([0.25, 0.75]).view(2, 1, 1).expand(2, 16, 16)  # They shift by 1 and 3 pixels.
+    appearance = torch.stack([torch.arange(16.0).expand(16, 16), torch.full((16, 16), 50.0)])[..., None]
+    alphas = torch.stack([torch.ones(16, 16), (torch.arange(16) == 8).float().expand(16, 16)])
+    view = render_to_views(appearance, alphas, layers, warps, (16, 16))
+    expected = torch.tensor([1, 2, 3, 4, 5, 50, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0.0])
+    torch.testing.assert_close(view[0, 4, :, 0], expected, atol=1e-2, rtol=0)
+    back = back_project(view.permute(0, 3, 1, 2), warps, layers).view(2, 2, 16, 16)
+    assert back[0, :, 4, 8].tolist() == pytest.approx([8, 50], abs=1e-2)
+
+
+def test_rendering_to_the_views_has_the_right_gradient():
+    _, warps = sideways(0.2)
+    torch.manual_seed(0)
+    appearance, alphas = (torch.rand(2, 4, 4, *shape).double().requires_grad_() for shape in ((2,), ()))
+    layers = positions(torch.randn(2, 4, 4).double())
+    assert torch.autograd.gradcheck(
+        lambda *given: render_to_views(*given, layers, warps.double(), (3, 5)), (appearance, alphas)
+    )
+
+
+def test_untrained_it_already_draws_the_scene(split):
+    capture, camera, photo = split
+    network = Quark(PRESETS["small"])
+    drawn = Synthesizer(network, Scene(capture, network.preset)).render(camera)
+    nearest_photo = max(psnr(other.over(BLACK), photo.over(BLACK)) for other in capture.photos)
+    assert psnr(drawn.colour, photo.over(BLACK)) > nearest_photo + 5 and drawn.alpha.min() > 0.98
+    true = torch.from_numpy(trace(courtyard(np.random.default_rng(0)), camera)[1])
+    assert (drawn.depth / true - 1).abs().median() < 0.05
