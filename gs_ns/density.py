@@ -17,6 +17,7 @@ from gs_ns.gaussians import Gaussians
 from gs_ns.raster.contract import Gradients
 from gs_ns.recipe import Recipe
 from ns_common.camera import Camera
+from ns_common.cpu.workspace import Workspace
 
 RESET_OPACITY = 0.01
 _RECOVERY_STEPS = 500
@@ -56,7 +57,13 @@ def resets_at(step: int, last_step: int, recipe: Recipe) -> bool:
 
 
 def densify(
-    trainable: Trainable, statistics: Statistics, step: int, extent: float, recipe: Recipe, rng: np.random.Generator
+    trainable: Trainable,
+    statistics: Statistics,
+    step: int,
+    extent: float,
+    recipe: Recipe,
+    rng: np.random.Generator,
+    workspace: Workspace,
 ) -> Trainable:
     """Clones, splits and prunes in one copy. Children sit beside their parent, so neighbours stay near in memory."""
     gaussians = trainable.gaussians
@@ -76,10 +83,10 @@ def densify(
     is_clone = (parents.diff(prepend=parents.new_tensor([-1])) == 0) & ~is_sample
     samples, clones = is_sample.nonzero()[:, 0], is_clone.nonzero()[:, 0]
 
-    result = surgery.take(trainable, parents, torch.cat([samples, clones]))
+    result = surgery.take(trainable, parents, torch.cat([samples, clones]), workspace)
     result.gaussians.means[samples] += surgery.sample_offsets(result.gaussians, samples, rng)
     result.gaussians.log_scales[samples] -= math.log(shrink)
     if recipe.move_clones:
-        downhill = -F.normalize(trainable.mean.means[parents[clones]], eps=1e-30)
+        downhill = -F.normalize(result.mean.means[clones - 1], eps=1e-30)  # The parent comes just before its clone.
         result.gaussians.means[clones] += downhill * size[parents[clones], None]
     return result

@@ -1,5 +1,7 @@
 """Adding and removing Gaussians, and keeping Adam's moments in step."""
 
+from itertools import count
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -8,11 +10,21 @@ from torch import Tensor
 
 from gs_ns.adam import Trainable
 from gs_ns.gaussians import Gaussians, logit
+from ns_common.cpu.workspace import Workspace
 
 
-def take(trainable: Trainable, rows: Int[Tensor, " m"], new: Int[Tensor, " k"]) -> Trainable:
-    """Copies of `rows`, with zero moments in the places `new` of the result."""
-    taken = trainable.map(lambda gaussians: gaussians.map(lambda tensor: tensor.index_select(0, rows)))
+def take(trainable: Trainable, rows: Int[Tensor, " m"], new: Int[Tensor, " k"], workspace: Workspace) -> Trainable:
+    """Copies of `rows`, with zero moments in the places `new` of the result. It may overwrite `trainable`."""
+    slots = count()
+
+    def select(tensor: Tensor) -> Tensor:
+        if tensor.is_cuda:
+            return tensor.index_select(0, rows)
+        # Two copies through memory that is already mapped cost far less than one into fresh pages.
+        spare, home = (workspace.array(name, len(rows), *tensor.shape[1:]) for name in ("spare", f"home_{next(slots)}"))
+        return torch.from_numpy(home).copy_(torch.index_select(tensor, 0, rows, out=torch.from_numpy(spare)))
+
+    taken = trainable.map(lambda gaussians: gaussians.map(select))
     for moment in *taken.mean, *taken.square:
         moment.index_fill_(0, new, 0)
     return taken

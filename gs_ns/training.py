@@ -79,7 +79,9 @@ class SplatTraining:
         if step < recipe.stop_split_at:
             self.statistics.add(gradients, camera)
         if density.densifies_at(step, self.plan.steps, recipe):
-            self.trainable = density.densify(self.trainable, self.statistics, step, self.extent, recipe, rng)
+            self.trainable = density.densify(
+                self.trainable, self.statistics, step, self.extent, recipe, rng, self._workspace
+            )
             self.statistics = Statistics.empty(self.gaussians)
             if not len(self.gaussians):
                 raise UserError(f"Every Gaussian was pruned at step {step}. Do the poses belong to these photos?")

@@ -11,6 +11,7 @@ from gs_ns.gaussians import Gaussians, logit
 from gs_ns.raster.contract import Gradients
 from gs_ns.recipe import Recipe
 from ns_common.camera import Camera
+from ns_common.cpu.workspace import Workspace
 
 EXTENT = 5.0
 QUAT = [1.0, 2.0, -1.0, 0.5]
@@ -23,7 +24,9 @@ def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, coun
     ones = gaussians.map(torch.ones_like)
     statistics = Statistics(*(torch.full((count,), value) for value in (2 * gradient, 2.0, radius)))
     rng = np.random.default_rng(0)
-    return gaussians, densify(Trainable(gaussians, ones, ones), statistics, step, EXTENT, Recipe(**settings), rng)
+    return gaussians, densify(
+        Trainable(gaussians, ones, ones), statistics, step, EXTENT, Recipe(**settings), rng, Workspace()
+    )
 
 
 def moments(trainable):
