@@ -18,6 +18,8 @@ from ns_common.training import Plan, State
 if TYPE_CHECKING:
     from gs_ns.plugin.config import SplatModelConfig
 
+_VIEWER_POINTS = 50_000
+
 
 class SplatModel(EngineModel, SplatfactoModel):
     ENGINE = "quark-gs"
@@ -45,10 +47,15 @@ class SplatModel(EngineModel, SplatfactoModel):
     # What the exporter reads, by splatfacto's names.
 
     @property
+    def means(self) -> Tensor:
+        """The viewer sends these to the browser as a hidden point cloud. Millions would break the connection."""
+        means = self.engine.gaussians.means
+        return means[:: 1 + len(means) // _VIEWER_POINTS] if self.viewer_setup.is_serving else means
+
+    @property
     def gauss_params(self) -> dict[str, Tensor]:
         gaussians = self.engine.gaussians
         return {
-            "means": gaussians.means,
             "scales": gaussians.log_scales,
             "quats": gaussians.quats,
             "opacities": gaussians.logit_opacities[:, None],

@@ -17,6 +17,7 @@ from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.errors import UserError, reported
 from ns_common.host.cameras import from_nerfstudio
+from ns_common.host.viewing import ViewerSetup
 from ns_common.rendering import BLACK, Colour, Rendering
 from ns_common.toolchain import require_compilers
 from ns_common.training import Plan, State, Training
@@ -48,6 +49,7 @@ class EngineModel(Model):
 
     def populate_modules(self) -> None:
         self._backdrop = self.config.background
+        self.viewer_setup = ViewerSetup()
 
     @abstractmethod
     def open(self, capture: Capture, plan: Plan, state: State | None) -> None:

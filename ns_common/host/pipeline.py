@@ -44,7 +44,8 @@ class CapturePipeline(VanillaPipeline):
 
     def open(self, plan: Plan, state: State | None) -> None:
         """The model gets the training photos and no others."""
-        self.model.open(self.datamanager.train_dataset.capture, plan, state)
+        capture = self.model.viewer_setup.capture = self.datamanager.train_dataset.capture
+        self.model.open(capture, plan, state)
 
     @reported()
     def load_pipeline(self, loaded_state: State, step: int) -> None:

@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor
 from ns_common.errors import UserError, reported
 from ns_common.host import checkpoint
 from ns_common.host.pipeline import CapturePipeline
+from ns_common.host.viewing import FairLock
 from ns_common.training import Plan, State
 
 
@@ -25,7 +26,9 @@ class EngineTrainer(Trainer):
     def __init__(self, config: Any, local_rank: int = 0, world_size: int = 1) -> None:
         if not torch.cuda.is_available():
             config.machine.device_type = "cpu"
-        super().__init__(config, local_rank, world_size)
+        super().__init__(deepcopy(config), local_rank, world_size)
+        self._given, self._plan = config, Plan(config.max_num_iterations, config.machine.seed)
+        self.train_lock: Any = FairLock()
         self._stopped_by: int | None = None
         self._saved_steps: int | None = None
 
@@ -38,8 +41,8 @@ class EngineTrainer(Trainer):
         data, state = self.pipeline.datamanager, self._state_to_resume()
         data.train_dataset.read_all()
         data.eval_dataset.read_all()
-        self.pipeline.open(Plan(self.config.max_num_iterations, self.config.machine.seed), state)
-        self.config.write()
+        self.pipeline.open(self._plan, state)
+        self._given.write()
         capture = data.train_dataset.capture
         CONSOLE.print(
             f"Training on {self.device} with {len(capture.cameras)} photos of {capture.cameras[0].width}×"
@@ -61,14 +64,15 @@ class EngineTrainer(Trainer):
 
     def _load_checkpoint(self) -> None:
         self._start_step = self.pipeline.model.engine.steps_done
-        if self._start_step:
-            CONSOLE.print(f"Resuming after {self._start_step} of {self.config.max_num_iterations} steps.")
+        if self._start_step >= self._plan.steps:
+            self.config.logging.local_writer.enable = False  # It fails on a run that takes no step.
+        elif self._start_step:
+            CONSOLE.print(f"Resuming after {self._start_step} of {self._plan.steps} steps.")
 
     @reported()
     def train(self) -> None:
         # The base class takes max_num_iterations for the number of steps still to go.
-        self.config: Any = copy(self.config)
-        self.config.max_num_iterations -= self._start_step
+        self.config.max_num_iterations = self._plan.steps - self._start_step
         if self.config.max_num_iterations > 0:
             with self._stopping_on_signals():
                 super().train()

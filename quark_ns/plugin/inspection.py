@@ -4,7 +4,9 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.viewer.viewer_elements import ViewerText
 from torch import Tensor
+from viser import ViserServer
 
 from quark_ns.frustum import Frustum
 from quark_ns.ldm import LayeredDepthMap, positions
@@ -12,6 +14,13 @@ from quark_ns.sources import SourceViews
 
 _SIDE = 3
 _MIDDLE = 4
+
+
+class Readout(ViewerText):
+    """A field that a frame fills in. Writing to a plain one asks for another frame, without end."""
+
+    def install(self, viser_server: ViserServer) -> None:
+        self._create_gui_handle(viser_server)
 
 
 def single_layer(ldm: LayeredDepthMap, layer: int) -> LayeredDepthMap:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import torch
 from nerfstudio.data.scene_box import OrientedBox
-from nerfstudio.viewer.viewer_elements import ViewerSlider, ViewerText
+from nerfstudio.viewer.viewer_elements import ViewerSlider
 from torch import Tensor
 
 from ns_common.camera import Camera
@@ -14,7 +14,7 @@ from ns_common.rendering import Colour, Rendering
 from ns_common.training import Plan, State
 from quark_ns.cuda.build import library
 from quark_ns.cuda.kernels import composite
-from quark_ns.plugin.inspection import contact_sheet, cropped, single_layer
+from quark_ns.plugin.inspection import Readout, contact_sheet, cropped, single_layer
 from quark_ns.synthesis import Synthesizer
 from quark_ns.training.training import QuarkTraining
 
@@ -33,7 +33,7 @@ class QuarkModel(EngineModel):
         self.engine = QuarkTraining(capture, preset, self.config, plan, self.device, state)
         self._frozen: tuple[int, Synthesizer] | None = None
         self.layer = ViewerSlider("Layer", 0, 0, preset.steps[-1].layers, 1, hint="1 is the farthest; 0 shows all")
-        self.sources = ViewerText("Sources", "", disabled=True, hint="The photos in use, nearest first")
+        self.sources = Readout("Sources", "", disabled=True, hint="The photos in use, nearest first")
 
     def _synthesizer(self) -> Synthesizer:
         if self._frozen is None or self._frozen[0] != self.engine.steps_done:

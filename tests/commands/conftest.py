@@ -40,7 +40,7 @@ def start():
     for process in processes:
         if process.poll() is None:
             os.killpg(process.pid, 9)
-        process.communicate()
+        process.wait()
 
 
 @pytest.fixture

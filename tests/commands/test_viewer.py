@@ -70,7 +70,9 @@ def show(page, output):
 def test_ns_viewer_shows_each_output(browse, config, tmp_path):
     page = browse("ns-viewer", "--load-config", config)
     wait_for_picture(page, tmp_path / "rgb.png", lambda picture: picture.std() > 20)
+    expect(page.get_by_text(re.compile(r"Resolution: (512x|\d+x512)"))).to_be_visible(timeout=60_000)
     pictures = [settled(page, tmp_path / "rgb.png")]
+    assert (pictures[0].max(-1) < 50).mean() < 0.02, "the first view should be full of the scene"
     quark = config.parents[1].name == "quark-ldm"
     for output in ["depth", "accumulation"] + ["sources"] * quark:
         show(page, output)

@@ -1,0 +1,60 @@
+"""Fitting nerfstudio's viewer to these methods: where it opens, and how it keeps up on a CPU."""
+
+import math
+from threading import Lock
+
+import numpy as np
+from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
+from nerfstudio.viewer.viewer_elements import ViewerControl
+from viser import ClientHandle
+
+from ns_common.camera import centres
+from ns_common.capture import Capture
+
+_CPU_FPS = 8
+"""The viewer shrinks a moving picture until it reaches 30 fps. Much of a frame's cost doesn't fall with its
+size, so on a CPU it would shrink to 30 pixels."""
+
+
+class ViewerSetup(ViewerControl):
+    """The viewer finds this among a model's attributes."""
+
+    capture: Capture
+
+    @property
+    def is_serving(self) -> bool:
+        return hasattr(self, "viewer")
+
+    def _setup(self, viewer: Viewer) -> None:
+        super()._setup(viewer)
+        viewer.viser_server.on_client_connect(self._greet)
+
+    def _greet(self, client: ClientHandle) -> None:
+        """Opens on the most central photo's view. The stock view often faces away from the scene."""
+        machine = self.viewer.render_statemachines.get(client.client_id)
+        if machine and self.viewer.get_model().device.type == "cpu":
+            machine.target_fps = _CPU_FPS
+
+        positions = centres(self.capture.cameras)
+        camera = self.capture.cameras[np.linalg.norm(positions - positions.mean(0), axis=1).argmin()]
+        depths = camera.depths_in_view(self.capture.points)
+        distance = np.median(depths[depths > 0]) if depths.any() else self.capture.extent
+        eye, forward = camera.centre * VISER_NERFSTUDIO_SCALE_RATIO, camera.pose[:3, 2]
+        with client.atomic():
+            client.camera.position = eye + 2 * self.viewer.config.camera_frustum_scale * forward  # Past its thumbnail.
+            client.camera.look_at = eye + distance * VISER_NERFSTUDIO_SCALE_RATIO * forward
+            client.camera.fov = 2 * math.atan(camera.height / 2 / camera.fy)
+
+
+class FairLock:
+    """With a plain lock, training can take it again before a waiting viewer wakes."""
+
+    def __init__(self) -> None:
+        self._turn, self._lock = Lock(), Lock()
+
+    def __enter__(self) -> None:
+        with self._turn:
+            self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
