@@ -2,10 +2,11 @@
 
 import numpy as np
 import torch
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from scipy.spatial import KDTree
 
 from gs_ns.gaussians import SH_DC, Gaussians, logit
+from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.errors import UserError
 from ns_common.landmarks import Points, depth_range
@@ -35,7 +36,7 @@ def from_points(points: Points, colours: UInt8[np.ndarray, "n 3"], extent: float
 def random_points(
     capture: Capture, landmarks: Points, count: int, rng: np.random.Generator
 ) -> tuple[Points, UInt8[np.ndarray, "n 3"]]:
-    """Points behind random pixels, in those pixels' colours, at random depths within each view's range."""
+    """Points behind random pixels, in those pixels' colours, as deep as the landmarks that show beside them."""
     views = rng.permutation(len(capture.cameras))[:_SEEDED_VIEWS]
     points, colours = [], []
     for view, share in zip(views, np.array_split(np.arange(count), len(views)), strict=True):
@@ -46,10 +47,18 @@ def random_points(
         candidates = np.flatnonzero(usable if photo.mask is None else usable & photo.mask)
         if len(candidates):
             y, x = np.divmod(rng.choice(candidates, len(share)), camera.width)
-            near, far = depth_range(camera, landmarks)
-            depths = near * (far / near) ** rng.random((len(share), 1))
-            points.append(camera.centre + depths * camera.rays(np.stack([x, y], 1) + 0.5))
+            rays = camera.rays(np.stack([x, y], 1) + 0.5)
+            points.append(camera.centre + rays * _guess_depths(camera, rays, landmarks)[:, None])
             colours.append(photo.pixels.numpy()[y, x, :3])
     if not points:
         raise UserError("Every pixel of the training photos is masked or transparent.")
     return np.concatenate(points), np.concatenate(colours)
+
+
+def _guess_depths(camera: Camera, rays: Points, landmarks: Points) -> Float[np.ndarray, " n"]:
+    """Seeds at random depths would fill the air with a fog that training never clears."""
+    depths = camera.depths_in_view(landmarks)
+    seen = depths > 0
+    if not seen.any():
+        return np.geomspace(*depth_range(camera, landmarks), len(rays))
+    return depths[seen][KDTree((landmarks[seen] - camera.centre) / depths[seen, None]).query(rays)[1]]

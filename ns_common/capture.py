@@ -40,7 +40,7 @@ class Capture:
         middle = positions.mean(0)
         spread = 1.1 * float(np.linalg.norm(positions - middle, axis=1).max())
         distance = float(np.median(np.linalg.norm(self.points - middle, axis=1))) if len(self.points) else 0.0
-        return spread if spread > 1e-3 * distance else distance or 1.0
+        return spread if spread > max(1e-3 * distance, 1e-12 * np.abs(middle).max()) else distance or 1.0
 
     def save(self, path: Path) -> None:
         """Writes one safetensors file, which `load` reads on a machine without nerfstudio."""

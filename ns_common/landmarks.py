@@ -11,6 +11,7 @@ from ns_common.rendering import BLACK
 Points = Float[np.ndarray, "n 3"]
 
 _ENOUGH = 16
+_GUESSES = 251
 _MOST = 20_000
 _MATCHED_VIEWS = 64
 _MATCHED_SIDE = 640
@@ -25,8 +26,10 @@ def find_landmarks(capture: Capture) -> Points:
     """A sample of the scene's surfaces. If the photos share no features, a guess from the cameras' spread."""
     points = capture.points if len(capture.points) >= _ENOUGH else _triangulate(capture)
     if len(points) < _ENOUGH:
-        depths = capture.extent * np.geomspace(0.25, 8, _ENOUGH)[:, None]
-        points = np.concatenate([camera.centre + depths * camera.pose[:3, 2] for camera in capture.cameras])
+        rng = np.random.default_rng(0)
+        depths = capture.extent * np.geomspace(0.25, 8, _GUESSES)[:, None]
+        rays = (camera.resized(1, 1).rays(rng.random((_GUESSES, 2))) for camera in capture.cameras)
+        points = (centres(capture.cameras)[:, None] + depths * np.stack(list(rays))).reshape(-1, 3)
     return points[:: 1 + len(points) // _MOST].astype(np.float64)
 
 

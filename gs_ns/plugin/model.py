@@ -11,6 +11,7 @@ from gs_ns.raster import render
 from gs_ns.training import SplatTraining
 from ns_common.camera import Camera
 from ns_common.capture import Capture
+from ns_common.cpu.workspace import Workspace
 from ns_common.host.model import EngineModel, as_outputs
 from ns_common.rendering import Colour, Rendering
 from ns_common.training import Plan, State
@@ -28,15 +29,16 @@ class SplatModel(EngineModel, SplatfactoModel):
 
     def open(self, capture: Capture, plan: Plan, state: State | None) -> None:
         self.engine = SplatTraining(capture, self.config, plan, self.device, state)
+        self._workspace = Workspace()
 
     def draw(self, camera: Camera, background: Colour) -> Rendering:
-        return render(self.engine.gaussians, camera, background, self.engine.near)
+        return render(self.engine.gaussians, camera, background, self.engine.near, self._workspace)
 
     def outputs(self, camera: Camera, background: Colour, crop: OrientedBox | None) -> dict[str, Tensor]:
         gaussians = self.engine.gaussians
         if crop is not None:
             gaussians = gaussians[crop.within(gaussians.means).flatten()]
-        return as_outputs(render(gaussians, camera, background, self.engine.near))
+        return as_outputs(render(gaussians, camera, background, self.engine.near, self._workspace))
 
     def statistics(self) -> dict[str, float]:
         return {"gaussian_count": len(self.engine.gaussians)}

@@ -7,9 +7,15 @@ from ns_common.cpu.workspace import Workspace
 from ns_common.rendering import BLACK, Colour, Rendering
 
 
-def render(gaussians: Gaussians, camera: Camera, background: Colour = BLACK, near: float = DEFAULT_NEAR) -> Rendering:
+def render(
+    gaussians: Gaussians,
+    camera: Camera,
+    background: Colour = BLACK,
+    near: float = DEFAULT_NEAR,
+    workspace: Workspace | None = None,
+) -> Rendering:
     """Draws the Gaussians whose means are at least `near` in front of the camera."""
-    return render_with_backward(gaussians, camera, background, near)[0]
+    return render_with_backward(gaussians, camera, background, near, workspace)[0]
 
 
 def render_with_backward(

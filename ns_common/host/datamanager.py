@@ -26,6 +26,8 @@ class CaptureDataManagerConfig(FullImageDatamanagerConfig):
     dataparser: AnnotatedDataParserUnion = field(
         default_factory=lambda: NerfstudioDataParserConfig(eval_mode="interval", load_3D_points=True)
     )
+    max_photo_side: int = 1600
+    """Photos with a longer side are shrunk to this as they are read."""
     background: Suppress[Colour] = BLACK
     """What photos with alpha are shown on. The pipeline sets it to the model's."""
 
@@ -56,13 +58,14 @@ class CaptureDataManager(DataManager):
         **_: Any,
     ) -> None:
         require_within(config, 0.01, math.inf, "camera_res_scale_factor")
+        require_within(config, 16, math.inf, "max_photo_side")
         self.config, self.device, self.test_mode, self.world_size = config, device, test_mode, world_size
         config.data = config.dataparser.data = config.data or config.dataparser.data
         self.dataparser = open_parser(config.dataparser)
         self.train_dataparser_outputs = parse(self.dataparser, "train")
         held_out = parse(self.dataparser, "val" if test_mode == "val" else "test")
         self.train_dataset, self.eval_dataset = (
-            CaptureDataset(outputs, config.camera_res_scale_factor, config.background)
+            CaptureDataset(outputs, config.camera_res_scale_factor, config.max_photo_side, config.background)
             for outputs in (self.train_dataparser_outputs, held_out)
         )
         super().__init__()

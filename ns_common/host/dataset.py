@@ -38,7 +38,7 @@ class _Photos(Sequence[Photo]):
 class CaptureDataset(InputDataset):
     """Its cameras and images are the undistorted ones, so every command compares like with like."""
 
-    def __init__(self, outputs: DataparserOutputs, scale: float, background: Colour) -> None:
+    def __init__(self, outputs: DataparserOutputs, scale: float, max_side: int, background: Colour) -> None:
         outputs = _without_missing_files(outputs)
         super().__init__(outputs)
         self._background = background
@@ -46,7 +46,7 @@ class CaptureDataset(InputDataset):
         for camera, path in zip(taken, outputs.image_filenames, strict=True):
             if not np.isfinite(camera.pose).all() or abs(np.linalg.det(camera.pose)) < 1e-12:
                 raise UserError(f"The pose of {path} is singular, or some pose in the capture is not finite.")
-        scaled = [camera.scaled(scale) for camera in taken]
+        scaled = [camera.scaled(min(scale, max_side / max(camera.width, camera.height))) for camera in taken]
         cameras = [lens.pinhole(camera) for lens, camera in zip(lenses, scaled, strict=True)]
 
         def read(index: int) -> Photo:

@@ -57,7 +57,7 @@ class EngineModel(Model):
 
     @abstractmethod
     def draw(self, camera: Camera, background: Colour) -> Rendering:
-        """The picture that is scored."""
+        """The picture that is scored. The next one drawn may overwrite it."""
 
     def statistics(self) -> dict[str, float]:
         """Figures to log beside the loss."""

@@ -60,7 +60,7 @@ class EngineTrainer(Trainer):
                     f"There is no checkpoint in {folder}. --load-dir takes a run's nerfstudio_models folder."
                 )
             path = found[-1]
-        return path and checkpoint.read(path, self.pipeline.model.ENGINE)
+        return None if path is None else checkpoint.read(path, self.pipeline.model.ENGINE)
 
     def _load_checkpoint(self) -> None:
         self._start_step = self.pipeline.model.engine.steps_done

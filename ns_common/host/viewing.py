@@ -2,6 +2,7 @@
 
 import math
 from threading import Lock
+from typing import Any
 
 import numpy as np
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
@@ -10,6 +11,7 @@ from viser import ClientHandle
 
 from ns_common.camera import centres
 from ns_common.capture import Capture
+from ns_common.rendering import BLACK
 
 _CPU_FPS = 8
 """The viewer shrinks a moving picture until it reaches 30 fps. Much of a frame's cost doesn't fall with its
@@ -27,6 +29,9 @@ class ViewerSetup(ViewerControl):
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
+        # The first frame loads or compiles the kernels, which a viewer's thread does slowly, under a tracer.
+        model: Any = viewer.get_model()
+        model.draw(self.capture.cameras[0].resized(64, 64), BLACK)
         viewer.viser_server.on_client_connect(self._greet)
 
     def _greet(self, client: ClientHandle) -> None:

@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
+from nerfstudio.utils import writer
 
 from benchmarks.harness import train
 
@@ -48,6 +49,8 @@ def in_process(monkeypatch):
     """Runs a command's real entry point here, which saves nerfstudio's imports."""
 
     def call(name, *arguments):
+        for leftovers in writer.EVENT_WRITERS, writer.EVENT_STORAGE, writer.GLOBAL_BUFFER:
+            leftovers.clear()
         monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
         entry_points(group="console_scripts")[name].load()()
 

@@ -4,8 +4,10 @@ import signal
 import pytest
 import torch
 import yaml
+from nerfstudio.utils import writer
 
 from ns_common.host.checkpoint import list_checkpoints
+from quark_ns.cuda.build import library
 
 
 @pytest.fixture
@@ -73,9 +75,7 @@ def test_tensorboard_gets_held_out_scores(ns_train):
     folder = ns_train(
         "quark-gs", 5, "--vis", "tensorboard", "--steps-per-eval-image", 2, "--steps-per-eval-all-images", 4
     )
-    from nerfstudio.utils import writer
-
-    writer.EVENT_WRITERS[-2].tb_writer.flush()
+    writer.EVENT_WRITERS[0].tb_writer.flush()
     events = next(folder.parent.glob("events.*")).read_bytes()
     assert b"Eval Images Metrics/psnr" in events and b"(all images)/lpips" in events and b"gaussian_count" in events
 
@@ -87,9 +87,7 @@ def test_paths_are_saved_absolute(in_process, capture_folder, tmp_path, monkeypa
     (path,) = tmp_path.glob("outputs/here/quark-gs/*/config.yml")
     monkeypatch.chdir("/")
     saved = yaml.load(path.read_text(), yaml.Loader)
-    assert (
-        list_checkpoints(saved.get_checkpoint_dir()) and saved.pipeline.datamanager.dataparser.data == tmp_path / "here"
-    )
+    assert list_checkpoints(saved.get_checkpoint_dir()) and saved.pipeline.datamanager.data == tmp_path / "here"
 
 
 def truncate(path):
@@ -142,8 +140,6 @@ def test_an_earlier_run_is_never_overwritten(ns_train):
 
 
 def test_a_missing_compiler_is_named(ns_train, tmp_path, monkeypatch):
-    from quark_ns.cuda.build import library
-
     library.cache_clear()
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(SystemExit, match=r"No C\+\+ compiler"):

@@ -4,14 +4,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 
 from gs_ns import seeding
 from gs_ns.gaussians import SH_DC
 from gs_ns.raster import render
 from gs_ns.recipe import LearningRates, Recipe
 from gs_ns.training import SplatTraining
+from ns_common.capture import Capture
 from ns_common.metrics import psnr
 from ns_common.photo import Photo
+from ns_common.procedural.courtyard import photograph
 from ns_common.rendering import BLACK
 from ns_common.training import Plan
 
@@ -128,3 +131,15 @@ def test_where_alpha_says_empty_the_scene_stays_empty(capture):
     training = trained(replace(capture, cameras=[camera], photos=[photo]), Recipe(), 300)
     drawn = render(training.gaussians, camera, near=training.near).alpha
     assert drawn[:, :50].mean() > 0.9 and drawn[:, 62:].mean() < 0.03
+
+
+def test_without_points_the_seeds_start_near_the_surfaces():
+    capture = photograph(6, 320, 240, turn=0.1)
+    seeds = SplatTraining(capture, Recipe(random_init=True, num_random=3000), Plan(1)).gaussians.means
+    assert len(seeds) == 3000 and np.median(KDTree(capture.points).query(seeds)[0]) < 0.15
+
+
+def test_blank_photos_from_one_spot_still_train(capture):
+    blank = Photo(torch.full_like(capture.photos[0].pixels, 200))
+    training = trained(Capture([capture.cameras[0]] * 3, [blank] * 3), Recipe(num_random=500), 100)
+    assert psnr(render(training.gaussians, capture.cameras[0], near=training.near).colour, blank.over(BLACK)) > 25

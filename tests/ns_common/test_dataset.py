@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from ns_common.host.datamanager import CaptureDataManagerConfig
 from ns_common.host.dataset import CaptureDataset
+from ns_common.procedural.folder import write_folder
 
 
 def test_every_8th_photo_in_name_order_is_held_out(capture, capture_folder, tmp_path):
@@ -76,7 +78,7 @@ def test_undistorted_photos_agree_with_nerfstudios_rays(tmp_path, kind, distorti
         torch.eye(4)[None, :3], 110.0, 105.0, 78.0, 62.0, 160, 120, distortion_params=lens, camera_type=kind
     )
     Image.fromarray((paint(cameras) * 255).round().byte().numpy()).save(tmp_path / "a.png")
-    dataset = CaptureDataset(DataparserOutputs([tmp_path / "a.png"], cameras), 1.0, (0, 0, 0))
+    dataset = CaptureDataset(DataparserOutputs([tmp_path / "a.png"], cameras), 1.0, 1600, (0, 0, 0))
     assert dataset.cameras.distortion_params is None
     assert (dataset[0]["image"] - paint(dataset.cameras)).abs().mean() < 0.002
 
@@ -88,3 +90,30 @@ def test_missing_files_are_named_and_the_rest_are_used(capture_folder, tmp_path,
     data = CaptureDataManagerConfig(data=folder).setup()
     assert len(data.train_dataset) == 13 and data.eval_dataset.capture.names == ["0008.png", "0016.png"]
     assert "0003.png" in capsys.readouterr().out
+
+
+def test_a_transforms_file_saved_on_windows_reads_the_same(capture_folder, tmp_path):
+    folder = shutil.copytree(capture_folder, tmp_path / "windows")
+    text = (folder / "transforms.json").read_text().replace("images/", "images\\\\")
+    (folder / "transforms.json").write_text(text, "utf-8-sig", newline="\r\n")
+    ours, clean = (
+        CaptureDataManagerConfig(data=data).setup().train_dataset.capture for data in (folder, capture_folder)
+    )
+    assert ours.names == clean.names and np.array_equal(ours.points, clean.points)
+    assert np.array_equal(ours.cameras[3].pose, clean.cameras[3].pose)
+    assert torch.equal(ours.photos[3].pixels, clean.photos[3].pixels)
+
+
+@pytest.mark.parametrize("parser", [NerfstudioDataParserConfig(), ColmapDataParserConfig()])
+def test_large_photos_are_shrunk_with_no_prompt_and_no_write(capture, tmp_path, parser):
+    cameras, photos = (
+        [camera.resized(2000, 50) for camera in capture.cameras],
+        [photo.resized(2000, 50) for photo in capture.photos],
+    )
+    large = replace(capture, cameras=cameras, photos=photos)
+    write_folder(large, tmp_path)
+    write_colmap(large, tmp_path / "colmap/sparse/0")
+    before = sorted(tmp_path.rglob("*"))
+    loaded = CaptureDataManagerConfig(data=tmp_path, dataparser=parser).setup().train_dataset.capture
+    assert loaded.photos[0].pixels.shape == (40, 1600, 3) and loaded.cameras[0].cx == pytest.approx(800)
+    assert sorted(tmp_path.rglob("*")) == before

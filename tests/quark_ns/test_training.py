@@ -46,7 +46,7 @@ def test_training_improves_a_view_that_it_never_saw(split):
     def score(training):
         return psnr(Synthesizer(training.network, training.scene).render(camera).colour, photo.over(BLACK))
 
-    assert score(trained(capture, 150, recipe=replace(QUICK, crop=80))) > score(trained(capture, 0)) + 0.3
+    assert score(trained(capture, 120, recipe=replace(QUICK, crop=80))) > score(trained(capture, 0)) + 0.3
 
 
 def test_a_resumed_run_is_the_run_that_never_stopped(capture):
