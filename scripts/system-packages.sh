@@ -4,7 +4,9 @@
 set -eu
 packages="g++ ffmpeg libgl1 libegl1 libx11-6 libudev1 libidn2-0 libusb-1.0-0"
 [ "${1:-}" != test ] || packages="$packages chromium"
-"${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || packages="$packages python3-venv python3-dev"
+"${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || packages="$packages python3-venv"
+"${PYTHON:-python3}" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
+    packages="$packages python3-dev"
 
 if ! command -v apt-get >/dev/null; then
     echo "Make sure that this system has its equivalents of: $packages"

@@ -50,10 +50,8 @@ def match(sources: SourceViews, prior: Prior, grid: Grid, last_zoom: int) -> Mat
     raw = as_images(sweep(sources, columns * prior.zoom, rows * prior.zoom, prior.planes)[None])
     pooled = F.avg_pool2d(raw, _WIDE_POOLING)
     cost = as_volume(_box(raw).lerp_(resize(_box(pooled), raw.shape[2:]), 0.5))[0]
-    temperature = _TEMPERATURE * cost.amin(-1, keepdim=True) + _LEAST_TEMPERATURE
-    logits = torch.addcdiv(cost.amin(-1, keepdim=True) / temperature, cost, temperature, value=-1, out=cost).clamp_(
-        min=_LOWEST_LOGIT
-    )
+    best = cost.amin(-1, keepdim=True)
+    logits = cost.sub_(best).div_(-_TEMPERATURE * best - _LEAST_TEMPERATURE).clamp_(min=_LOWEST_LOGIT)
     small = rows * last_zoom, columns * last_zoom
     return Matches(logits, _pooled(logits.softmax(-1), small), _pooled(as_volume(raw)[0], small))
 

@@ -9,7 +9,10 @@ import imageio.v3 as iio
 import numpy as np
 import psutil
 import pytest
+from nerfstudio.configs.base_config import ViewerConfig
 from playwright.sync_api import expect, sync_playwright
+
+from ns_common.host.config import RunConfig
 
 QUIET = "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 CANVAS = {"x": 20, "y": 80, "width": 480, "height": 460}
@@ -94,3 +97,11 @@ def test_the_viewer_follows_training(browse, capture_folder, tmp_path, method):
     expect(page.get_by_text(re.compile(r"Step: [1-9]"))).to_be_visible(timeout=90_000)
     page.get_by_role("button", name="Pause Training").click()
     wait_for_picture(page, tmp_path / "training.png", lambda picture: picture.std() > 20)
+
+
+@pytest.mark.parametrize(("flags", "host"), [([], "127.0.0.1"), (["--viewer.websocket-host", "0.0.0.0"], "0.0.0.0")])
+def test_ns_viewers_wildcard_counts_only_when_typed(monkeypatch, flags, host):
+    monkeypatch.setattr("sys.argv", ["ns-viewer", *flags])
+    config = RunConfig()
+    config.viewer = ViewerConfig()
+    assert config.viewer.websocket_host == host
