@@ -148,5 +148,7 @@ def test_blank_photos_from_one_spot_still_train(capture):
 @pytest.mark.parametrize(("background", "opaque"), [("black", True), ("white", False), ("random", True)])
 def test_a_white_photo_needs_no_gaussians_only_on_white(tiny, background, opaque):
     white = Photo(torch.full_like(tiny.photos[0].pixels, 255))
-    training = trained(replace(tiny, cameras=tiny.cameras[:1], photos=[white]), Recipe(background_color=background), 200)
+    training = trained(
+        replace(tiny, cameras=tiny.cameras[:1], photos=[white]), Recipe(background_color=background), 200
+    )
     assert bool(render(training.gaussians, tiny.cameras[0], near=training.near).alpha.mean() > 0.6) == opaque
