@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
-from nerfstudio.utils import writer
+from nerfstudio.configs.base_config import writer  # Imported directly, it fails on a cycle.
 
 from benchmarks.harness import train
 
