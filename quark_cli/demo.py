@@ -1,6 +1,5 @@
 """`quark demo`: the whole product in a few minutes, by the commands that a user would type."""
 
-import math
 import os
 import re
 import shlex
@@ -17,7 +16,7 @@ from typing import Any
 from ns_common.errors import UserError
 
 SPLAT_STEPS, QUARK_STEPS = 2000, 100
-_PIXELS = 400 * 300
+_PHOTO_SIDE = 480
 
 
 def demo(
@@ -30,7 +29,7 @@ def demo(
     """Trains both methods briefly, prints their held-out scores, exports a PLY and opens the viewer.
 
     Args:
-        data: A capture in nerfstudio's format. Without one, a scene is generated.
+        data: A capture in nerfstudio's format, whose photos are shrunk to 480 pixels. Without one, a scene is generated.
         output_dir: Where the runs go.
         splat_steps: Training steps for quark-gs.
         quark_steps: Training steps for quark-ldm.
@@ -47,9 +46,7 @@ def demo(
         write_folder(photograph(), data)
 
     shared = ["--data", data, "--output-dir", output_dir, "--experiment-name", "demo", "--timestamp", stamp]
-    if (scale := _scale_for(data)) < 1:
-        print(f"To be quick, the demo shrinks the photos to {scale:.0%}. ns-train alone uses their full size.")
-        shared += ["--pipeline.datamanager.camera-res-scale-factor", scale]
+    shared += ["--pipeline.datamanager.max-photo-side", _PHOTO_SIDE]
     _run("ns-train", "quark-gs", *shared, "--max-num-iterations", splat_steps)
     _run("ns-train", "quark-ldm", *shared, "--max-num-iterations", quark_steps, "--pipeline.model.lpips-share", 0)
     configs = {method: root / method / stamp / "config.yml" for method in ("quark-gs", "quark-ldm")}
@@ -66,14 +63,6 @@ def demo(
     )
     if viewer:
         _serve(configs["quark-gs"])
-
-
-def _scale_for(data: Path) -> float:
-    from ns_common.host.datamanager import CaptureDataManagerConfig
-
-    with redirect_stdout(StringIO()):
-        pixels = CaptureDataManagerConfig(data=data).setup().get_train_rays_per_batch()
-    return round(math.sqrt(_PIXELS / pixels), 2)
 
 
 def _scores(config: Path) -> dict[str, float]:
