@@ -29,7 +29,7 @@ def demo(
     """Trains both methods briefly, prints their held-out scores, exports a PLY and opens the viewer.
 
     Args:
-        data: A capture in nerfstudio's format, whose photos are shrunk to 480 pixels. Without one, a scene is generated.
+        data: A capture in nerfstudio's format, shrunk to 480 pixels. Without one, a scene is generated.
         output_dir: Where the runs go.
         splat_steps: Training steps for quark-gs.
         quark_steps: Training steps for quark-ldm.

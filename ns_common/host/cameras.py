@@ -35,6 +35,8 @@ def lenses_of(cameras: Cameras) -> list[Lens]:
 
 def _lens(kind: CameraType, distortion: list[float]) -> Lens:
     k1, k2, k3, k4, p1, p2 = distortion[:6]
+    if not np.isfinite(distortion).all():
+        raise UserError("A lens has distortion coefficients that are not finite.")
     if kind == CameraType.FISHEYE:
         return Lens((k1, k2, k3, k4), fisheye=True)
     if kind != CameraType.PERSPECTIVE:

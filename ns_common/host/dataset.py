@@ -46,6 +46,10 @@ class CaptureDataset(InputDataset):
         for camera, path in zip(taken, outputs.image_filenames, strict=True):
             if not np.isfinite(camera.pose).all() or abs(np.linalg.det(camera.pose)) < 1e-12:
                 raise UserError(f"The pose of {path} is singular, or some pose in the capture is not finite.")
+            if not (
+                np.isfinite(camera.intrinsics).all() and min(camera.fx, camera.fy, camera.width, camera.height) > 0
+            ):
+                raise UserError(f"The camera of {path} has no usable focal length, principal point or size.")
         scaled = [camera.scaled(min(scale, max_side / max(camera.width, camera.height))) for camera in taken]
         cameras = [lens.pinhole(camera) for lens, camera in zip(lenses, scaled, strict=True)]
 

@@ -94,6 +94,8 @@ def open_parser(config: DataParserConfig) -> DataParser:
 def parse(parser: DataParser, split: str) -> DataparserOutputs:
     try:
         return parser.get_dataparser_outputs(split)
+    except json.JSONDecodeError as error:
+        raise UserError(f"Cannot read the capture at {parser.config.data}: its JSON is not valid. {error}") from error
     except KeyError as error:
         raise UserError(f"Cannot read the capture at {parser.config.data}: it has no entry {error}.") from error
     except (

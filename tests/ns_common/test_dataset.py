@@ -12,6 +12,7 @@ from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataPars
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from ns_common.errors import UserError
 from ns_common.host.datamanager import CaptureDataManagerConfig
 from ns_common.host.dataset import CaptureDataset
 from ns_common.procedural.folder import write_folder
@@ -117,3 +118,23 @@ def test_large_photos_are_shrunk_with_no_prompt_and_no_write(capture, tmp_path, 
     loaded = CaptureDataManagerConfig(data=tmp_path, dataparser=parser).setup().train_dataset.capture
     assert loaded.photos[0].pixels.shape == (40, 1600, 3) and loaded.cameras[0].cx == pytest.approx(800)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"fl_x": np.nan}, r"0003\.png has no usable focal length"),
+        ({"fl_y": 0}, r"0003\.png has no usable focal length"),
+        ({"cx": np.inf}, r"0003\.png has no usable focal length"),
+        ({"k1": np.nan}, "distortion coefficients"),
+        ({"transform_matrix": np.diag([1, 1, 0, 1]).tolist()}, r"0003\.png is singular"),
+        ({"transform_matrix": np.full((4, 4), np.nan).tolist()}, "not finite"),
+    ],
+)
+def test_an_impossible_camera_is_refused(capture_folder, tmp_path, change, message):
+    folder = shutil.copytree(capture_folder, tmp_path / "bad")
+    meta = json.loads((folder / "transforms.json").read_text())
+    meta["frames"][3] |= change
+    (folder / "transforms.json").write_text(json.dumps(meta))
+    with pytest.raises(UserError, match=message):
+        CaptureDataManagerConfig(data=folder).setup()
