@@ -56,7 +56,7 @@ def random_points(
 
 
 def _guess_depths(camera: Camera, rays: Points, landmarks: Points) -> Float[np.ndarray, " n"]:
-    """Seeds at random depths would fill the air with a fog that training never clears."""
+    """Seeds at random depths would fill the air with a fog that is slow to clear."""
     depths = camera.depths_in_view(landmarks)
     seen = depths > 0
     if not seen.any():
