@@ -4,12 +4,13 @@ import json
 import os
 import statistics
 import subprocess
-import sysconfig
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+from quark_cli import commands
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,8 @@ class Finished:
 
 
 def run(program: str | Path, *arguments: object) -> Finished:
-    command = [str(Path(sysconfig.get_path("scripts"), program)), *map(str, arguments)]
-    start, environment = time.perf_counter(), os.environ | {"PYTHONUNBUFFERED": "1"}
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
+    start = time.perf_counter()
+    process = commands.start(program, *arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     lines = [(time.perf_counter() - start, line) for line in process.stdout or ()]
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import subprocess
-import sysconfig
 import warnings
 import webbrowser
 from contextlib import redirect_stdout, suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ns_common.errors import UserError
+from quark_cli.commands import command_line, start
 
 SPLAT_STEPS, QUARK_STEPS = 2000, 100
 _PHOTO_SIDE = 480
@@ -59,7 +59,8 @@ def demo(
         print(f"  {method:9}  PSNR {scores['psnr']:.2f} dB  SSIM {scores['ssim']:.3f}  {scores['fps']:.0f} fps")
     print(f"The splats are in {exports / 'splat.ply'}")
     print(
-        f"To see Quark's views: {shlex.join(_command('ns-viewer', '--load-config', configs['quark-ldm']))}", flush=True
+        f"To see Quark's views: {shlex.join(command_line('ns-viewer', '--load-config', configs['quark-ldm']))}",
+        flush=True,
     )
     if viewer:
         _serve(configs["quark-gs"])
@@ -74,14 +75,9 @@ def _scores(config: Path) -> dict[str, float]:
         return pipeline.get_average_eval_image_metrics(with_lpips=False)
 
 
-def _command(name: str, *arguments: object) -> list[str]:
-    return [str(Path(sysconfig.get_path("scripts"), name)), *map(str, arguments)]
-
-
 def _start(name: str, *arguments: object, stdout: int | None = None) -> "subprocess.Popen[str]":
     print(f"\n$ {shlex.join([name, *map(str, arguments)])}", flush=True)
-    environment = os.environ | {"PYTHONWARNINGS": "ignore::FutureWarning", "PYTHONUNBUFFERED": "1"}
-    return subprocess.Popen(_command(name, *arguments), env=environment, stdout=stdout, text=True)
+    return start(name, *arguments, stdout=stdout)
 
 
 def _run(name: str, *arguments: object) -> None:

@@ -1,13 +1,12 @@
 import os
 import subprocess
-import sysconfig
 from importlib.metadata import entry_points
-from pathlib import Path
 
 import pytest
 from nerfstudio.configs.base_config import writer  # Imported directly, it fails on a cycle.
 
 from benchmarks.harness import train
+from quark_cli import commands
 
 STEPS = {"quark-gs": 700, "quark-ldm": 20}
 
@@ -31,9 +30,7 @@ def start():
     processes = []
 
     def launch(name, *arguments, ready):
-        command = [Path(sysconfig.get_path("scripts"), name), *map(str, arguments)]
-        environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, start_new_session=True)
+        process = commands.start(name, *arguments, stdout=subprocess.PIPE, start_new_session=True)
         processes.append(process)
         return process, next(line for line in process.stdout if ready in line)
 
