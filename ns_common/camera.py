@@ -24,6 +24,8 @@ class Camera:
     cy: float
     width: int
     height: int
+    time: float | None = None
+    """The instant that it sees, if the scene moves."""
 
     @property
     def centre(self) -> Float[np.ndarray, "3"]:
@@ -45,7 +47,7 @@ class Camera:
     def resized(self, width: int, height: int) -> Camera:
         """The same field of view on another grid of pixels."""
         sx, sy = width / self.width, height / self.height
-        return Camera(self.pose, self.fx * sx, self.fy * sy, self.cx * sx, self.cy * sy, width, height)
+        return Camera(self.pose, self.fx * sx, self.fy * sy, self.cx * sx, self.cy * sy, width, height, self.time)
 
     def scaled(self, factor: float) -> Camera:
         return self.resized(max(1, round(self.width * factor)), max(1, round(self.height * factor)))
@@ -62,9 +64,15 @@ class Camera:
 
     def depths_in_view(self, points: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, " n"]:
         """The z-depth of each point, or 0 where it falls outside the image."""
-        projection = self.projection
-        u, v, z = np.einsum("ij,nj->in", projection[:, :3], points) + projection[:, 3:]
-        return np.where((u > 0) & (u < z) & (v > 0) & (v < z), z, 0)
+        x, y, z = self.project(points)
+        return np.where((x > 0) & (x < self.width) & (y > 0) & (y < self.height) & (z > 0), z, 0)
+
+    def project(self, points: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "3 n"]:
+        """x and y in pixels, and z-depth."""
+        matrix = self.intrinsics @ self.world_to_camera[:3]
+        found = np.einsum("ij,nj->in", matrix[:, :3], points) + matrix[:, 3:]
+        found[:2] /= found[2].clip(min=1e-30)
+        return found
 
 
 def centres(cameras: Sequence[Camera]) -> Float[np.ndarray, "n 3"]:

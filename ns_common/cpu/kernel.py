@@ -50,8 +50,11 @@ def parallel(body: Callable[..., None]) -> Callable[..., None]:
         return dispatcher
 
     def kernel(jobs: int, *args: Any) -> None:
-        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+        allowed = torch.get_num_threads()
+        threads = min(allowed, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         numba.set_num_threads(threads)
+        if torch.get_num_threads() != allowed:  # Numba's first call gives OpenMP every core.
+            torch.set_num_threads(allowed)
         compiled()(threads, jobs, np.zeros(1, np.int64), args)
 
     return kernel

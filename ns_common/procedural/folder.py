@@ -24,6 +24,7 @@ def write_folder(capture: Capture, folder: Path) -> None:
             "w": camera.width,
             "h": camera.height,
         }
+        lens |= {} if camera.time is None else {"time": camera.time}
         frames.append({"file_path": f"images/{name}", "transform_matrix": (camera.pose @ FLIP_Y_Z).tolist(), **lens})
     vertices = np.rec.fromarrays(
         [*capture.points.T, *capture.point_colours.T], formats="f4,f4,f4,u1,u1,u1", names="x,y,z,red,green,blue"

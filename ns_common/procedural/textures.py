@@ -20,7 +20,7 @@ def _ease(t: float) -> float:
 
 
 @inline
-def _noise(x: float, y: float, z: float) -> float:
+def noise(x: float, y: float, z: float) -> float:
     """Three octaves of value noise, from 0 to 1."""
     total, share = 0.0, 4 / 7
     for _ in range(3):
@@ -44,7 +44,7 @@ def _joint(t: float, width: float) -> float:
 @inline
 def texture(pattern: int, x: float, y: float, z: float) -> tuple[float, float]:
     """The share of the second colour, and a factor of brightness."""
-    grain = _noise(2 * x, 2 * y, 2 * z)
+    grain = noise(2 * x, 2 * y, 2 * z)
     if pattern == MARBLE:
         return (1 - abs(math.sin(2 * (x + y + z) + 9 * grain))) ** 2, 1.0
     if pattern == STRIPES:
