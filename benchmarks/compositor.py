@@ -4,13 +4,12 @@ from functools import partial
 
 import torch
 
+from benchmarks import plain_kernels
 from benchmarks.harness import median_seconds, report
 from ns_common.procedural.courtyard import photograph
-from ns_common.rendering import BLACK
 from quark_ns.cuda.kernels import composite
 from quark_ns.ldm import LayeredDepthMap
 from quark_ns.network.presets import PRESETS
-from quark_ns.renderer import render
 from quark_ns.scene import Scene
 from quark_ns.sources import MAX_VIEWS
 
@@ -22,12 +21,12 @@ def main() -> None:
     capture = photograph(MAX_VIEWS + 1, WIDTH, HEIGHT, turn=0.05)
     scene = Scene(capture, PRESETS["paper"])
     frustum = scene.frustum(capture.cameras[MAX_VIEWS // 2])
-    sources = scene.sources(frustum, scene.nearest(frustum)[1:])
+    sources = scene.sources(frustum, scene.choose(frustum.camera, without=MAX_VIEWS // 2).views)
     logits = torch.randn(LAYERS, 2 + MAX_VIEWS, 288, 512, generator=torch.Generator().manual_seed(0))
     ldm = LayeredDepthMap(logits[:, 0].clone(), logits[:, 1].clone(), logits[:, 2:].clone())
 
-    ours, theirs = (partial(function, ldm, sources, BLACK) for function in (composite, render))
-    report("largest difference", 255 * float((ours().colour - theirs().colour).abs().max()), "of 255")
+    ours, theirs = (partial(function, ldm, sources) for function in (composite, plain_kernels.composite))
+    report("largest difference", 255 * float((ours() - theirs())[:3].abs().max()), "of 255")
     fused, plain = median_seconds(ours, 9), median_seconds(theirs, 3)
     report("compositor", 1000 * fused, "ms")
     report("PyTorch", 1000 * plain, "ms")

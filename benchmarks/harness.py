@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ns_common.capture import Capture
+from ns_common.host.datamanager import CaptureDataManagerConfig
 from quark_cli import commands
 
 
@@ -44,6 +46,12 @@ def train(method: str, data: Path, output_dir: Path, steps: int, *flags: object)
 def evaluate(config: Path) -> dict[str, float]:
     run("ns-eval", "--load-config", config, "--output-path", config.with_name("eval.json"))
     return json.loads(config.with_name("eval.json").read_text())["results"]
+
+
+def read_split(data: Path) -> tuple[Capture, Capture]:
+    """The training photos and the held-out ones, as the commands load them."""
+    manager = CaptureDataManagerConfig(data=data).setup(test_mode="test")
+    return manager.train_dataset.capture, manager.eval_dataset.capture
 
 
 def median_seconds(function: Callable[[], object], repeats: int) -> float:

@@ -1,4 +1,4 @@
-"""quark-ldm before any training, through ns-eval, beside a plane sweep in PyTorch."""
+"""quark-ldm's matching prior alone, through ns-eval, beside a plane sweep in PyTorch."""
 
 import runpy
 import tempfile
@@ -19,7 +19,7 @@ def main(data: list[Path], baseline: Path | None = None) -> None:
     """
     for capture in data:
         with tempfile.TemporaryDirectory() as scratch:
-            scores = evaluate(train("quark-ldm", capture, Path(scratch), 0)[0])
+            scores = evaluate(train("quark-ldm", capture, Path(scratch), 0, "--pipeline.model.weights", "none")[0])
         report(f"{capture.name}, quark-ldm", scores["psnr"], "dB")
         report(f"{capture.name}, quark-ldm", 1000 / scores["fps"], "ms a frame")
         if baseline:

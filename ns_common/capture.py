@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from safetensors.numpy import save_file
 
 from ns_common.camera import Camera, centres
 from ns_common.errors import UserError
+from ns_common.lazy import LazySequence
 from ns_common.photo import Photo
 
 _FORMAT = {"format": "quark-ns capture", "version": "1"}
@@ -42,6 +43,22 @@ class Capture:
         distance = float(np.median(np.linalg.norm(self.points - middle, axis=1))) if len(self.points) else 0.0
         return spread if spread > max(1e-3 * distance, 1e-12 * np.abs(middle).max()) else distance or 1.0
 
+    def subset(self, views: Iterable[int]) -> Capture:
+        chosen = list(views)
+        return replace(
+            self,
+            cameras=[self.cameras[view] for view in chosen],
+            photos=LazySequence(len(chosen), lambda index: self.photos[chosen[index]]),
+            names=[self.names[view] for view in chosen] if self.names else (),
+        )
+
+    def scaled(self, factor: float) -> Capture:
+        cameras = [camera.scaled(factor) for camera in self.cameras]
+        photos = LazySequence(
+            len(cameras), lambda view: self.photos[view].resized(cameras[view].width, cameras[view].height)
+        )
+        return replace(self, cameras=cameras, photos=photos)
+
     def save(self, path: Path) -> None:
         """Writes one safetensors file, which `load` reads on a machine without nerfstudio."""
         arrays = {
@@ -50,6 +67,8 @@ class Capture:
             "points": self.points,
             "point_colours": self.point_colours,
         }
+        if self.cameras[0].time is not None:
+            arrays["times"] = np.array([camera.time for camera in self.cameras])
         for index, photo in enumerate(self.photos):
             arrays[f"pixels.{index}"] = photo.pixels.numpy(force=True)
             if photo.mask is not None:
@@ -72,6 +91,7 @@ class Capture:
             zip(arrays["poses"], arrays["intrinsics"].tolist(), strict=True)
         ):
             pixels, mask = arrays[f"pixels.{index}"], arrays.get(f"mask.{index}")
-            cameras.append(Camera(pose, fx, fy, cx, cy, pixels.shape[1], pixels.shape[0]))
+            time = float(arrays["times"][index]) if "times" in arrays else None
+            cameras.append(Camera(pose, fx, fy, cx, cy, pixels.shape[1], pixels.shape[0], time))
             photos.append(Photo(torch.from_numpy(pixels), None if mask is None else torch.from_numpy(mask)))
         return Capture(cameras, photos, arrays["points"], arrays["point_colours"], json.loads(metadata["names"]))

@@ -12,7 +12,7 @@ Points = Float[np.ndarray, "n 3"]
 
 _ENOUGH = 16
 _GUESSES = 251
-_MOST = 20_000
+_MOST = 40_000
 _MATCHED_VIEWS = 64
 _MATCHED_SIDE = 640
 _FEATURES = 1500
@@ -24,7 +24,7 @@ _RANGE_MARGINS = 0.9, 1.1
 
 def find_landmarks(capture: Capture) -> Points:
     """A sample of the scene's surfaces. If the photos share no features, a guess from the cameras' spread."""
-    points = capture.points if len(capture.points) >= _ENOUGH else _triangulate(capture)
+    points = capture.points if len(capture.points) >= _ENOUGH else triangulate(capture)
     if len(points) < _ENOUGH:
         rng = np.random.default_rng(0)
         depths = capture.extent * np.geomspace(0.25, 8, _GUESSES)[:, None]
@@ -43,15 +43,15 @@ def depth_range(camera: Camera, landmarks: Points) -> tuple[float, float]:
     return float(max(near, 1e-3 * far)), float(far)
 
 
-def _triangulate(capture: Capture) -> Points:
+def triangulate(capture: Capture) -> Points:
     """Matches SIFT features between each view and two near it that stand apart from it."""
     chosen = range(0, len(capture.cameras), 1 + len(capture.cameras) // _MATCHED_VIEWS)
     cameras, pixels, descriptors = zip(*(_features(capture, index) for index in chosen), strict=True)
     positions, axes = centres(cameras), np.stack([camera.pose[:3, 2] for camera in cameras])
-    found = [np.zeros((0, 3))]
+    times, found = np.array([camera.time or 0 for camera in cameras]), [np.zeros((0, 3))]
     for a, camera in enumerate(cameras):
         apart = np.linalg.norm(positions - camera.centre, axis=1) / capture.extent
-        order = np.argsort(apart + np.linalg.norm(axes - axes[a], axis=1))
+        order = np.argsort(apart + np.linalg.norm(axes - axes[a], axis=1) + 10 * (times != times[a]))
         for b in order[apart[order] > 0.02][:2]:
             if min(len(pixels[a]), len(pixels[b])) < 2:
                 continue

@@ -12,12 +12,32 @@ from ns_common.photo import Photo
 # OpenCV puts pixel centres at whole numbers.
 _HALF_PIXEL = np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
 
+NO_360 = (
+    "Equirectangular photos are not supported. `ns-process-data images --camera-type equirectangular` cuts 360° "
+    "photos into perspective views."
+)
+
 
 @dataclass(frozen=True)
 class Lens:
     coefficients: tuple[float, ...]
-    """In OpenCV's order: k1, k2, p1, p2, k3, or k1 to k4 for a fisheye."""
+    """In OpenCV's order: k1, k2, p1, p2, k3, and the rational k4, k5, k6; or k1 to k4 for a fisheye."""
     fisheye: bool = False
+
+    @staticmethod
+    def polynomial(k1: float, k2: float, k3: float, k4: float, p1: float, p2: float) -> "Lens":
+        """nerfstudio's lens, whose k4 is the term in r⁸. OpenCV has none, so a rational lens is fitted to it."""
+        if not k4 or not np.isfinite([k1, k2, k3, k4]).all():
+            return Lens((k1, k2, p1, p2, k3, k4, 0.0, 0.0))
+        powers = np.linspace(0, 1, 64)[:, None] ** np.arange(1, 5)
+        excess = powers @ (k1, k2, k3, k4)
+        terms = np.hstack([powers[:, :3], -(1 + excess[:, None]) * powers[:, :3]])
+        k1, k2, k3, *below = np.linalg.lstsq(terms, excess, rcond=1e-5)[0].tolist()
+        return Lens((k1, k2, p1, p2, k3, *below))
+
+    @property
+    def kind(self) -> str:
+        return "pinhole" if self.is_pinhole else "fisheye (undistorted)" if self.fisheye else "OpenCV (undistorted)"
 
     @property
     def is_pinhole(self) -> bool:
@@ -46,6 +66,7 @@ def _frame(camera: Camera) -> _Frame:
     return tuple(map(tuple, camera.intrinsics - _HALF_PIXEL)), (camera.width, camera.height)
 
 
+@lru_cache(maxsize=64)
 def _rectified(lens: Lens, frame: _Frame) -> np.ndarray:
     matrix, coefficients, size = np.array(frame[0]), np.array(lens.coefficients), frame[1]
     if lens.fisheye:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +11,15 @@ import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, UInt8
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 from torch import Tensor
 
 from ns_common.errors import UserError
+from ns_common.limits import require_at_most
 from ns_common.rendering import Colour
+
+Size = tuple[int, int]
+"""Width and height."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,10 @@ class Photo:
     @property
     def has_alpha(self) -> bool:
         return self.pixels.shape[2] == 4
+
+    @property
+    def bytes(self) -> int:
+        return self.pixels.numel() + (0 if self.mask is None else self.mask.numel())
 
     def over(self, background: Colour) -> Float[Tensor, "3 height width"]:
         channels = self.pixels.permute(2, 0, 1) / 255
@@ -55,27 +64,64 @@ class Photo:
         return Photo(pixels, mask).to(self.pixels.device)
 
 
-def read_photo(path: Path, size: tuple[int, int], mask_path: Path | None = None) -> Photo:
-    """Reads a photo, and its mask, for a camera whose (width, height) is `size`."""
-    pixels = _read(path, size)
+def read_photo(path: Path, size: Size, mask_path: Path | None = None, wanted: Size | None = None) -> Photo:
+    """Reads a photo, and its mask, for a camera of `size`, and resizes them to `wanted`."""
+    wanted = wanted or size
+    pixels = _read(path, size, wanted, lambda width, height: abs(width - size[0]) <= 1 and abs(height - size[1]) <= 1)
     if pixels.shape[2] == 4 and pixels[..., 3].min() == 255:
         pixels = pixels[..., :3].copy()
-    mask = None if mask_path is None else torch.from_numpy(_read(mask_path, size)[..., :3].any(-1))
-    return Photo(torch.from_numpy(pixels), mask)
+    photo = Photo(torch.from_numpy(pixels)).resized(*wanted)
+    if mask_path is None:
+        return photo
+    stored = _read(mask_path, size, wanted, lambda width, height: abs(width * size[1] / height - size[0]) <= 2)
+    # White, 1 or any strong colour keeps a pixel. JPEG leaves faint specks in the black.
+    strength = stored[..., :3].max(-1) * (stored[..., 3] > 127 if stored.shape[2] == 4 else 1)
+    mask = Photo(torch.from_numpy(stored), torch.from_numpy(strength > strength.max() // 4)).resized(*wanted).mask
+    return Photo(photo.pixels, mask)
 
 
-def _read(path: Path, size: tuple[int, int]) -> UInt8[np.ndarray, "height width channels"]:
-    def fits(image: Image.Image) -> bool:  # Downscaling tools and dataparsers round differently.
-        return abs(image.width - size[0]) <= 1 and abs(image.height - size[1]) <= 1
+def photo_sizes(path: Path) -> list[Size]:
+    """As it is stored and, if that differs, as its EXIF tag turns it."""
+    with _opened(path) as image:
+        # Pillow decodes a whole PNG to look for a late tag, so only an early one counts.
+        turned = (image.format != "PNG" or "exif" in image.info) and image.getexif().get(
+            ExifTags.Base.Orientation
+        ) in range(5, 9)
+        return [image.size, image.size[::-1]] if turned else [image.size]
 
+
+def check_photo(path: Path) -> None:
+    """Finds a truncated file in a fraction of the time that reading it takes."""
+    with _opened(path) as image:
+        if image.format == "PNG":
+            image.verify()
+        else:
+            image.draft("L", (1, 1))
+            image.load()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
-        with Image.open(path) as stored:
-            # COLMAP computes poses on the stored pixels. Other tools turn them first, which shows in the size.
-            image = stored if fits(stored) else ImageOps.exif_transpose(stored)
-            if not fits(image):
-                raise UserError(f"{path} is {stored.width}×{stored.height}, but its camera is {size[0]}×{size[1]}.")
-            if image.mode.startswith("I"):  # Pillow clips 16-bit grey instead of scaling it.
-                image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-            return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB").resize(size))
-    except (OSError, Image.DecompressionBombError) as error:
+        with Image.open(path) as image:
+            require_at_most("pixels", image.width * image.height, path)
+            yield image
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(f"Cannot read {path}: {error}") from error
+
+
+def _read(
+    path: Path, size: Size, wanted: Size, fits: Callable[[int, int], bool]
+) -> UInt8[np.ndarray, "height width channels"]:
+    with _opened(path) as stored:
+        image: Image.Image = stored
+        # COLMAP computes poses on the stored pixels. Other tools turn them first, which shows in the size.
+        if not fits(*stored.size):
+            image = ImageOps.exif_transpose(stored)
+            if not fits(*image.size):
+                raise UserError(f"{path} is {stored.width}×{stored.height}, but its camera is {size[0]}×{size[1]}.")
+        elif stored.width % 8 == stored.height % 8 == 0:
+            stored.draft(None, wanted)  # JPEG decodes faster at a half, a quarter or an eighth.
+        if image.mode.startswith("I"):  # Pillow clips 16-bit grey instead of scaling it.
+            image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+        return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import subprocess
-import warnings
 import webbrowser
 from contextlib import redirect_stdout, suppress
 from datetime import datetime
@@ -35,7 +34,6 @@ def demo(
         quark_steps: Training steps for quark-ldm.
         viewer: End by serving the splats in the viewer, until Ctrl-C.
     """
-    warnings.simplefilter("ignore", FutureWarning)  # nerfstudio's, about torch.
     stamp, root = datetime.now().strftime("%Y-%m-%d_%H%M%S"), output_dir / "demo"
     if data is None:
         from ns_common.procedural.courtyard import photograph
@@ -48,7 +46,7 @@ def demo(
     shared = ["--data", data, "--output-dir", output_dir, "--experiment-name", "demo", "--timestamp", stamp]
     shared += ["--pipeline.datamanager.max-photo-side", _PHOTO_SIDE]
     _run("ns-train", "quark-gs", *shared, "--max-num-iterations", splat_steps)
-    _run("ns-train", "quark-ldm", *shared, "--max-num-iterations", quark_steps, "--pipeline.model.lpips-share", 0)
+    _run("ns-train", "quark-ldm", *shared, "--max-num-iterations", quark_steps)
     configs = {method: root / method / stamp / "config.yml" for method in ("quark-gs", "quark-ldm")}
     exports = configs["quark-gs"].parent
     _run("ns-export", "gaussian-splat", "--load-config", configs["quark-gs"], "--output-dir", exports)

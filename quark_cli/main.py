@@ -1,11 +1,17 @@
 """The `quark` command's entry point."""
 
+import warnings
+
 import tyro
 
 from ns_common.errors import reported
 from quark_cli.demo import demo
+from quark_cli.export import export
+from quark_cli.render import render
+from quark_cli.view import view
 
 
 @reported()
 def main() -> None:
-    tyro.extras.subcommand_cli_from_dict({"demo": demo})
+    warnings.simplefilter("ignore", FutureWarning)  # nerfstudio's, about torch.
+    tyro.extras.subcommand_cli_from_dict({"view": view, "render": render, "export": export, "demo": demo})

@@ -25,6 +25,9 @@ class Frustum:
     def depth(self, position: Array) -> Array:
         return 1 / (position * (1 / self.near - 1 / self.far) + 1 / self.far)
 
+    def position(self, depth: Array) -> Array:
+        return (1 / depth - 1 / self.far) / (1 / self.near - 1 / self.far)
+
     @property
     def to_world(self) -> Float[np.ndarray, "4 4"]:
         """(x, y, position, 1) to a homogeneous point of the world, whose last coordinate is far / depth."""
@@ -32,6 +35,13 @@ class Frustum:
         local[:3, [0, 1, 3]] = np.linalg.inv(self.camera.resized(1, 1).intrinsics) * self.far
         local[3, 2:] = self.far / self.near - 1, 1
         return self.camera.pose @ local
+
+    def locate(self, points: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "3 inside"]:
+        """x, y and position of those points of the world that lie within it."""
+        inverse = np.linalg.inv(self.to_world)
+        found = np.einsum("ij,nj->in", inverse[:, :3], points) + inverse[:, 3:]
+        found = found[:, ((found[:3] > 0) & (found[:3] < found[3])).all(0)]
+        return found[:3] / found[3]
 
     def warp_to(self, projection: Float[np.ndarray, "*views 3 4"]) -> Float[np.ndarray, "*views 3 4"]:
         """(x, y, position, 1) to (u·w, v·w, w) in other cameras, where w is their depth over the target's."""

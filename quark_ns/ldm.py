@@ -21,6 +21,14 @@ class LayeredDepthMap:
     depth_logits: Layers
     alpha_logits: Layers
     blend_logits: Float[Tensor, "layers views height width"]
+    banded: bool = True
+    """Whether each layer keeps to a band, as in the paper. If not, the depth logits are the positions themselves."""
+    focus: Float[Tensor, "octaves height width"] | None = None
+    """How much of each band of detail to add to the picture or, down to -1, to take from it. Finest first."""
+
+    def positions(self, size: tuple[int, ...]) -> Layers:
+        logits = resize(self.depth_logits[None], size)[0]
+        return positions(logits) if self.banded else logits
 
     def only(self, shown: Bool[Tensor, "layers #height #width"]) -> LayeredDepthMap:
         return replace(self, alpha_logits=self.alpha_logits.where(shown, _CLEAR))

@@ -1,19 +1,27 @@
 """A capture made ready to draw from: for any target, its depth range and its source views."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import torch
+from jaxtyping import Int
 
-from ns_common.camera import Camera, centres
+from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.landmarks import depth_range, find_landmarks
+from quark_ns.coverage import Choice, Coverage
+from quark_ns.exposure import Exposures
 from quark_ns.frustum import Frustum
 from quark_ns.network.presets import Preset
-from quark_ns.sources import SourceViews, Texture, rank_sources, to_texture
+from quark_ns.rough_surface import rough_surface
+from quark_ns.sources import MAX_VIEWS, SourceViews
+from quark_ns.textures import Textures
 
 CACHED_VIEWS = 64
+_RANGE_MARGINS = 0.85, 1.3
+"""Plain surfaces have no landmarks, and may lie nearer or farther than all that do."""
 
 
 class Scene:
@@ -22,24 +30,30 @@ class Scene:
     def __init__(self, capture: Capture, preset: Preset, device: torch.device | str = "cpu") -> None:
         self.capture, self.device = capture, torch.device(device)
         self._landmarks = find_landmarks(capture)
-        self._projections = np.stack([camera.projection for camera in capture.cameras])
-        self._positions = centres(capture.cameras)
+        self._times = np.array([camera.time or 0.0 for camera in capture.cameras])
         rows, columns = preset.feature_grid(capture.cameras[0])
-
-        @lru_cache(CACHED_VIEWS)
-        def textures(view: int) -> tuple[Texture, Texture]:
-            photo = capture.photos[view]
-            reduced = photo.resized(columns * preset.reduced_zoom, rows * preset.reduced_zoom)
-            return to_texture(photo.to(device)), to_texture(reduced.to(device))
-
-        self.textures = textures
+        reduced, device = (columns * preset.input_zoom, rows * preset.input_zoom), self.device
+        textures = self.textures = lru_cache(CACHED_VIEWS)(lambda view: Textures(capture.photos[view], reduced, device))
+        self._coverage = Coverage(capture.cameras, self._landmarks)
+        self._exposures = Exposures(capture.cameras, lambda view: textures(view).photo, self._landmarks, self._coverage)
 
     def frustum(self, target: Camera) -> Frustum:
-        return Frustum(target, *depth_range(target, self._landmarks))
+        near, far = np.multiply(depth_range(target, self._landmarks), _RANGE_MARGINS).tolist()
+        return Frustum(target, near, far)
 
-    def nearest(self, frustum: Frustum) -> list[int]:
-        return rank_sources(frustum, self._projections, self._positions)
+    def choose(self, target: Camera, without: int | None = None) -> Choice:
+        return self._coverage.choose(target, self._of_instant(target.time, without))
 
-    def sources(self, frustum: Frustum, views: Sequence[int]) -> SourceViews:
-        photos, reduced = zip(*map(self.textures, views), strict=True)
-        return SourceViews(frustum, [self.capture.cameras[view] for view in views], photos, reduced)
+    def sources(self, frustum: Frustum, views: Sequence[int], fades: np.ndarray | None = None) -> SourceViews:
+        cameras, textures = [self.capture.cameras[view] for view in views], [self.textures(view) for view in views]
+        fades = np.ones(len(views)) if fades is None else fades
+        surface = rough_surface(frustum.camera, self._landmarks)
+        sources = SourceViews(frustum, cameras, textures, fades, np.ones((len(views), 3)), self._landmarks, surface)
+        return replace(sources, gains=self._exposures.gains(views, fades, sources.closeness * fades))
+
+    def _of_instant(self, time: float | None, without: int | None) -> Int[np.ndarray, " n"]:
+        """The photos of the nearest instant, or of the first. If it has only one, those of the nearest few."""
+        views = np.flatnonzero(np.arange(len(self._times)) != without)
+        gaps = np.abs(self._times[views] - (self._times.min() if time is None else time))
+        same = self._times[views] == self._times[views[gaps.argmin()]]
+        return views[same] if same.sum() > 1 else views[np.argsort(gaps, kind="stable")[:MAX_VIEWS]]

@@ -1,4 +1,4 @@
-"""The source views of a target: choosing them, and the form in which they travel."""
+"""The source views of a target, in the form in which they travel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,39 +6,50 @@ from functools import cached_property
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from jaxtyping import Float, UInt8
-from torch import Tensor
+from jaxtyping import Float
 
 from ns_common.camera import Camera, centres
-from ns_common.photo import Photo
-from ns_common.rendering import BLACK
+from ns_common.landmarks import Points
 from quark_ns.frustum import Frustum
+from quark_ns.rough_surface import RoughSurface
+from quark_ns.textures import Texture, Textures
 
 MAX_VIEWS = 8
 FEATHER = 0.01
 """A photo fades out over this share of its width and height."""
 UNSEEN = 1e-6
-"""The weight of a sample outside its photo. Where no photo sees a point, their edges are drawn out."""
+"""The weight of a sample outside its photo."""
+OVERHANG = 0.015
+"""Where no photo sees a point, their edges are drawn out by this share, and then give way to a blur."""
 
-_PROBES = np.array([(x, y, 1) for x in np.linspace(0.1, 0.9, 5) for y in np.linspace(0.1, 0.9, 5)])
-
-Texture = UInt8[Tensor, "height width 4"]
-"""Red, green, blue and 255; all 0 where the photo is masked. Contiguous, and at least 2×2."""
+_LONGEST_STEP = 1 / 48
 
 
 @dataclass(frozen=True, eq=False)
 class SourceViews:
+    """All that depends on the views changes smoothly as one fades, and is the same without it as at a fade of 0."""
+
     frustum: Frustum
     cameras: Sequence[Camera]
-    photos: Sequence[Texture]
-    """At full size, for the compositor."""
-    reduced: Sequence[Texture]
-    """All of one size, for the encoder and for matching."""
+    textures: Sequence[Textures]
+    fades: Float[np.ndarray, " views"]
+    gains: Float[np.ndarray, "views 3"]
+    """Each brings its photo to the target's exposure."""
+    landmarks: Points
+    surface: RoughSurface
+
+    @property
+    def photos(self) -> list[Texture]:
+        return [textures.full for textures in self.textures]
 
     @property
     def device(self) -> torch.device:
-        return self.photos[0].device
+        return self.textures[0].full.device
+
+    def for_matching(self, columns: int) -> list[Texture]:
+        """The photos, about as fine as a grid of this many columns across the target."""
+        focal = self.frustum.camera.resized(columns, 1).fx
+        return [own.for_matching(camera.fx / focal) for own, camera in zip(self.textures, self.cameras, strict=True)]
 
     @cached_property
     def warps(self) -> Float[np.ndarray, "views 3 4"]:
@@ -46,31 +57,25 @@ class SourceViews:
 
     @cached_property
     def baselines(self) -> Float[np.ndarray, "views 3"]:
-        """From the target to each view, in the target's frame, in units of their median length."""
-        offsets = (centres(self.cameras) - self.frustum.camera.centre) @ self.frustum.camera.pose[:3, :3]
-        return offsets / max(np.median(np.linalg.norm(offsets, axis=1)), 1e-6 * self.frustum.near)
+        """From the target to each view, in the target's frame."""
+        return (centres(self.cameras) - self.frustum.camera.centre) @ self.frustum.camera.pose[:3, :3]
+
+    @cached_property
+    def distances(self) -> Float[np.ndarray, " views"]:
+        """Never 0. A step along the target's axis gives less parallax, so it counts for half."""
+        lengths = np.linalg.norm(self.baselines * (1, 1, 0.5), axis=1)
+        return lengths + 0.1 * np.average(lengths, weights=self.fades) + 1e-5 * self.frustum.near
 
     @cached_property
     def closeness(self) -> Float[np.ndarray, " views"]:
-        return (np.linalg.norm(self.baselines, axis=1) + 0.1) ** -3
+        """With the fades it sums to 1."""
+        weights = self.distances**-3
+        return weights / (weights @ self.fades)
 
-
-def to_texture(photo: Photo) -> Texture:
-    pixels = (photo.over(BLACK) * 255).round().byte().permute(1, 2, 0) if photo.has_alpha else photo.pixels
-    texture = F.pad(pixels, (0, 1), value=255)
-    if photo.mask is not None:
-        texture *= photo.mask[..., None]
-    return (
-        texture if min(texture.shape[:2]) >= 2 else texture.repeat_interleave(2, 0).repeat_interleave(2, 1)
-    ).contiguous()
-
-
-def rank_sources(
-    frustum: Frustum, projections: Float[np.ndarray, "n 3 4"], positions: Float[np.ndarray, "n 3"]
-) -> list[int]:
-    """All cameras, nearest first. One that sees less of the frustum counts as farther."""
-    probes = np.concatenate([np.insert(_PROBES, 2, position, axis=1) for position in (0.1, 0.5)])
-    u, v, w = (frustum.warp_to(projections) @ probes.T).transpose(1, 0, 2)
-    overlap = ((u > 0) & (u < w) & (v > 0) & (v < w)).mean(1)
-    distance = np.linalg.norm(positions - frustum.camera.centre, axis=1) + 0.01 * frustum.near
-    return np.argsort(distance / (overlap + 1e-3), kind="stable").tolist()
+    def step(self, columns: int) -> float:
+        """The change of position that moves the nearer views by one cell of a grid with this many columns."""
+        baseline = self.closeness * self.fades @ self.distances
+        parallax = (
+            self.frustum.camera.resized(columns, 1).fx * baseline * (1 / self.frustum.near - 1 / self.frustum.far)
+        )
+        return min(_LONGEST_STEP, 1 / float(parallax))

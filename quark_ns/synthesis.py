@@ -7,17 +7,17 @@ import torch
 
 from ns_common.camera import Camera
 from ns_common.rendering import BLACK, Colour, Rendering
-from quark_ns.cuda.kernels import composite
 from quark_ns.ldm import LayeredDepthMap
 from quark_ns.network.quark import Encoded, Quark
+from quark_ns.renderer import render
 from quark_ns.scene import CACHED_VIEWS, Scene
-from quark_ns.sources import MAX_VIEWS, SourceViews
+from quark_ns.sources import SourceViews
 
 
 @dataclass(frozen=True)
 class Prediction:
     views: list[int]
-    """The capture's photos in use, nearest first."""
+    """The capture's photos in use, the most useful first."""
     sources: SourceViews
     ldm: LayeredDepthMap
 
@@ -27,17 +27,22 @@ class Synthesizer:
 
     def __init__(self, network: Quark, scene: Scene) -> None:
         self._network, self._scene = network, scene
-        self._features = lru_cache(CACHED_VIEWS)(lambda view: network.encoder([scene.textures(view)[1]]))
+        self._features = lru_cache(CACHED_VIEWS)(lambda view: network.encoder([scene.textures(view).reduced]))
+
+    def predict(self, target: Camera, without: int | None = None) -> Prediction:
+        """`without` names a photo that may not be a source."""
+        choice = self._scene.choose(target, without)
+        return self.predict_from(
+            self._scene.sources(self._scene.frustum(target), choice.views, choice.fades), choice.views
+        )
 
     @torch.no_grad()
-    def predict(self, target: Camera) -> Prediction:
-        frustum = self._scene.frustum(target)
-        views = self._scene.nearest(frustum)[:MAX_VIEWS]
-        sources = self._scene.sources(frustum, views)
+    def predict_from(self, sources: SourceViews, views: list[int]) -> Prediction:
         pyramid = [torch.cat(level) for level in zip(*map(self._features, views), strict=True)]
-        encoded = Encoded(pyramid, pyramid[0].new_tensor(sources.warps))
-        return Prediction(views, sources, self._network(sources, encoded, self._network.preset.volume_grid(target)))
+        encoded = Encoded(pyramid, self._network.start.new_tensor(sources.warps))
+        grid = self._network.preset.volume_grid(sources.frustum.camera)
+        return Prediction(views, sources, self._network(sources, encoded, grid).ldm)
 
-    def render(self, target: Camera, background: Colour = BLACK) -> Rendering:
-        prediction = self.predict(target)
-        return composite(prediction.ldm, prediction.sources, background)
+    def render(self, target: Camera, background: Colour = BLACK, without: int | None = None) -> Rendering:
+        prediction = self.predict(target, without)
+        return render(prediction.ldm, prediction.sources, background)

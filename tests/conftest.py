@@ -1,9 +1,13 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
 
-from ns_common.procedural.courtyard import photograph
+from ns_common.photo import Photo
+from ns_common.procedural.courtyard import courtyard, photograph
 from ns_common.procedural.folder import write_folder
+from ns_common.procedural.tracer import trace
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +28,15 @@ def capture_folder(capture, tmp_path_factory):
     folder = tmp_path_factory.mktemp("data") / "café scene"
     write_folder(capture, folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def film(capture):
+    """A rig of 5 cameras at 3 instants, in which the ball on the table rises."""
+    cameras, photos = [], []
+    for time in 0.0, 0.5, 1.0:
+        solids = courtyard(np.random.default_rng(0))
+        solids[4, :3] += 0, 0.9 * time, 0.3 * time
+        cameras += [replace(camera, time=time) for camera in capture.cameras[4:14:2]]
+        photos += [Photo(torch.from_numpy(trace(solids, camera)[0])) for camera in cameras[-5:]]
+    return replace(capture, cameras=cameras, photos=photos, names=capture.names[:15])

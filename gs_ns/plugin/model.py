@@ -1,5 +1,6 @@
 """quark-gs's model. It is a SplatfactoModel only so that `ns-export` and the viewer's export panel accept it."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nerfstudio.data.scene_box import OrientedBox
@@ -12,6 +13,7 @@ from gs_ns.training import SplatTraining
 from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.cpu.workspace import Workspace
+from ns_common.errors import UserError
 from ns_common.host.model import EngineModel, as_outputs
 from ns_common.rendering import Colour, Rendering
 from ns_common.training import Plan, State
@@ -27,7 +29,9 @@ class SplatModel(EngineModel, SplatfactoModel):
     config: "SplatModelConfig"  # type: ignore[assignment]
     engine: SplatTraining
 
-    def open(self, capture: Capture, plan: Plan, state: State | None) -> None:
+    def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:
+        if others:
+            raise UserError("--data holds several captures, and splats are fitted to one. Name that one's folder.")
         self.engine = SplatTraining(capture, self.config, plan, self.device, state)
         self._workspace = Workspace()
 

@@ -1,6 +1,7 @@
 """Between nerfstudio's cameras, which look along -z with y up, and ours."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -8,23 +9,38 @@ from nerfstudio.cameras.cameras import Cameras, CameraType
 
 from ns_common.camera import FLIP_Y_Z, Camera
 from ns_common.errors import UserError
-from ns_common.lens import Lens
+from ns_common.lens import NO_360, Lens
+from ns_common.limits import require_at_most
 
 
 def from_nerfstudio(cameras: Cameras) -> list[Camera]:
     poses = cameras.camera_to_worlds.reshape(-1, 3, 4).numpy(force=True)
-    columns = (cameras.fx, cameras.fy, cameras.cx, cameras.cy, cameras.width, cameras.height)
+    columns = (cameras.fx, cameras.fy, cameras.cx, cameras.cy, cameras.width, cameras.height, cameras.times)
     return [
         Camera(np.vstack([pose, (0, 0, 0, 1)]) @ FLIP_Y_Z, *numbers)
-        for pose, *numbers in zip(poses, *(column.flatten().tolist() for column in columns), strict=True)
+        for pose, *numbers in zip(poses, *(one.flatten().tolist() for one in columns if one is not None), strict=True)
     ]
 
 
 def to_nerfstudio(cameras: Sequence[Camera]) -> Cameras:
+    def column(name: str) -> torch.Tensor:
+        return torch.tensor([[getattr(camera, name)] for camera in cameras])
+
     poses = torch.tensor(np.stack([camera.pose @ FLIP_Y_Z for camera in cameras])[:, :3]).float()
-    names = "fx", "fy", "cx", "cy", "width", "height"
-    fx, fy, cx, cy, width, height = (torch.tensor([[getattr(camera, name)] for camera in cameras]) for name in names)
-    return Cameras(poses, fx, fy, cx, cy, width, height)
+    times = None if cameras[0].time is None else column("time")
+    fx, fy, cx, cy, width, height = map(column, ("fx", "fy", "cx", "cy", "width", "height"))
+    return Cameras(poses, fx, fy, cx, cy, width, height, times=times)
+
+
+def check_camera(camera: Camera, lens: Lens, photo: Path) -> None:
+    axes = camera.pose[:3, :3]
+    if not np.isfinite(camera.pose).all() or abs(np.linalg.det(axes)) <= 1e-6 * np.abs(axes).max() ** 3:
+        raise UserError(f"The pose of {photo} is singular or not finite.")
+    if not (np.isfinite(camera.intrinsics).all() and min(camera.fx, camera.fy, camera.width, camera.height) > 0):
+        raise UserError(f"The camera of {photo} has no usable focal length, principal point or size.")
+    if not np.isfinite([*lens.coefficients, camera.time or 0]).all():
+        raise UserError(f"The distortion coefficients or the time of {photo} are not finite.")
+    require_at_most("pixels", camera.width * camera.height, f"The camera of {photo}")
 
 
 def lenses_of(cameras: Cameras) -> list[Lens]:
@@ -34,16 +50,8 @@ def lenses_of(cameras: Cameras) -> list[Lens]:
 
 
 def _lens(kind: CameraType, distortion: list[float]) -> Lens:
-    k1, k2, k3, k4, p1, p2 = distortion[:6]
-    if not np.isfinite(distortion).all():
-        raise UserError("A lens has distortion coefficients that are not finite.")
     if kind == CameraType.FISHEYE:
-        return Lens((k1, k2, k3, k4), fisheye=True)
+        return Lens(tuple(distortion[:4]), fisheye=True)
     if kind != CameraType.PERSPECTIVE:
-        raise UserError(
-            f"{kind.name.lower()} photos are not supported. `ns-process-data images --camera-type equirectangular` "
-            "cuts 360° photos into perspective views."
-        )
-    if k4:
-        raise UserError("A perspective lens with a non-zero k4 is not supported. Undistort the photos first.")
-    return Lens((k1, k2, p1, p2, k3))
+        raise UserError(NO_360 if kind == CameraType.EQUIRECTANGULAR else f"{kind.name} cameras are not supported.")
+    return Lens.polynomial(*distortion[:6])

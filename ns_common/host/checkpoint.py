@@ -21,6 +21,16 @@ def list_checkpoints(folder: Path) -> list[Path]:
     return sorted(folder.glob("step-*.ckpt"))
 
 
+def find(run: Path) -> Path:
+    """The last checkpoint of a run, wherever it has been moved. Its config.yml is not read."""
+    if run.suffix == ".ckpt":
+        return run
+    folder = run.parent if run.is_file() else run
+    if not (found := list_checkpoints(folder) or list_checkpoints(folder / "nerfstudio_models")):
+        raise UserError(f"There is no checkpoint in {run}. A run's folder is outputs/CAPTURE/METHOD/TIMESTAMP.")
+    return found[-1]
+
+
 def write(folder: Path, engine: str, state: State) -> Path:
     """nerfstudio names a checkpoint after its last step, counted from 0, and hands `pipeline` to the pipeline."""
     step = max(0, state["steps_done"] - 1)

@@ -16,7 +16,9 @@ from ns_common.host.checkpoint import list_checkpoints
 from ns_common.host.pipeline import CapturePipelineConfig
 from ns_common.host.trainer import EngineTrainer
 
-_LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
+LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
+THUMBNAILS = 128
+"""The most photos that the viewer shows. It reads each before it opens."""
 
 
 @dataclass
@@ -30,7 +32,9 @@ class RunConfig(TrainerConfig):
     """Steps between checkpoints. Ctrl-C and SIGTERM save one too."""
     pipeline: CapturePipelineConfig = field(default_factory=CapturePipelineConfig)
     viewer: ViewerConfig = field(
-        default_factory=lambda: ViewerConfig(websocket_host=_LOOPBACK, quit_on_train_completion=True)
+        default_factory=lambda: ViewerConfig(
+            websocket_host=LOOPBACK, quit_on_train_completion=True, max_num_display_images=THUMBNAILS
+        )
     )
     logging: LoggingConfig = field(default_factory=lambda: LoggingConfig(profiler="none"))
     vis: Literal[
@@ -52,7 +56,7 @@ class RunConfig(TrainerConfig):
         # ns-viewer replaces `viewer` with its own, which listens everywhere though nobody asked it to.
         replaced = name == "viewer" and "viewer" in vars(self)
         if replaced and value.websocket_host == _EVERYWHERE and not any(_EVERYWHERE in word for word in sys.argv):
-            value = replace(value, websocket_host=_LOOPBACK)
+            value = replace(value, websocket_host=LOOPBACK)
         super().__setattr__(name, value)
 
     def print_to_terminal(self) -> None:

@@ -1,7 +1,9 @@
 """The datamanager: it parses a capture into two datasets. The engines do their own sampling."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,10 +14,18 @@ from nerfstudio.data.datamanagers.full_images_datamanager import FullImageDatama
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from tyro.conf import Suppress
 
+from ns_common.capture import Capture
+from ns_common.consistency import check_points
 from ns_common.errors import require_within
 from ns_common.host.dataset import CaptureDataset
-from ns_common.host.parsing import open_parser, parse
+from ns_common.host.layouts.finding import split_captures
+from ns_common.host.parsing import parse
+from ns_common.lazy import LazySequence
+from ns_common.limits import DEFAULT_SIDE
+from ns_common.photo_cache import PhotoCache
 from ns_common.rendering import BLACK, Colour
+
+_PARSED_CAPTURES = 64
 
 
 @dataclass
@@ -26,8 +36,12 @@ class CaptureDataManagerConfig(FullImageDatamanagerConfig):
     dataparser: AnnotatedDataParserUnion = field(
         default_factory=lambda: NerfstudioDataParserConfig(eval_mode="interval", load_3D_points=True)
     )
-    max_photo_side: int = 1600
+    max_photo_side: int = DEFAULT_SIDE
     """Photos with a longer side are shrunk to this as they are read."""
+    photo_memory: float = 3.0
+    """The gigabytes of decoded photos to keep. The rest are read again when needed."""
+    held_out_captures: tuple[str, ...] = ()
+    """If --data holds many captures, the folders in it to score and never train on. By default every 8th, up to 8."""
     background: Suppress[Colour] = BLACK
     """What photos with alpha are shown on. The pipeline sets it to the model's."""
 
@@ -59,16 +73,51 @@ class CaptureDataManager(DataManager):
     ) -> None:
         require_within(config, 0.01, math.inf, "camera_res_scale_factor")
         require_within(config, 16, math.inf, "max_photo_side")
+        require_within(config, 0, math.inf, "photo_memory")
         self.config, self.device, self.test_mode, self.world_size = config, device, test_mode, world_size
         config.data = config.dataparser.data = config.data or config.dataparser.data
-        self.dataparser = open_parser(config.dataparser)
-        self.train_dataparser_outputs = parse(self.dataparser, "train")
-        held_out = parse(self.dataparser, "val" if test_mode == "val" else "test")
-        self.train_dataset, self.eval_dataset = (
-            CaptureDataset(outputs, config.camera_res_scale_factor, config.max_photo_side, config.background)
-            for outputs in (self.train_dataparser_outputs, held_out)
-        )
+        self._photos = PhotoCache(config.photo_memory * 1e9)
+
+        training, self.scored = split_captures(config.data, config.dataparser, config.held_out_captures)
+        parsed = lru_cache(_PARSED_CAPTURES)(lambda index: self.datasets(training[index])[0].capture)
+        self.others: Sequence[Capture] = LazySequence(len(training), parsed)
+        """The captures to train on, if there are many. The datasets are then those of the first that is held out."""
+        self.train_dataset, self.eval_dataset = self.datasets(self.scored[0])
+        self.train_dataparser_outputs = self.train_dataset._dataparser_outputs
+        self.includes_time = self.train_dataset.cameras.times is not None
         super().__init__()
+
+    def datasets(self, path: Path) -> tuple[CaptureDataset, CaptureDataset]:
+        """A capture's training photos, and its held-out ones."""
+        config = self.config
+        train, held_out = (
+            CaptureDataset(
+                outputs, config.camera_res_scale_factor, config.max_photo_side, config.background, self._photos
+            )
+            for outputs in parse(
+                config.dataparser, path, "val" if self.test_mode == "val" else "test", config.max_photo_side
+            )
+        )
+        return train, held_out
+
+    def check(self) -> None:
+        """Finds, before training, the faults that parsing does not."""
+        self.train_dataset.check_photos()
+        self.eval_dataset.check_photos()
+        check_points(self.train_dataset.capture, self.scored[0])
+
+    def summary(self) -> str:
+        if self.others:
+            return f"{len(self.others)} captures. Held out: {', '.join(map(str, self.scored))}."
+        dataset, capture = self.train_dataset, self.train_dataset.capture
+        sizes = list(dict.fromkeys((camera.width, camera.height) for camera in capture.cameras))
+        size = "{}×{}".format(*sizes[0]) + (" and other sizes" if len(sizes) > 1 else "")
+        size += " (stored at {}×{})".format(*dataset.stored_size) if dataset.stored_size != sizes[0] else ""
+        lenses = " and ".join(sorted({lens.kind for lens in dataset.lenses}))
+        return (
+            f"{len(dataset)} photos of {size} and {len(capture.points):,} points; "
+            f"{len(self.eval_dataset)} are held out. Lenses: {lenses}."
+        )
 
     def setup_train(self) -> None:
         """Photos are read on demand."""

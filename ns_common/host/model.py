@@ -2,6 +2,7 @@
 
 import threading
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -52,8 +53,15 @@ class EngineModel(Model):
         self.viewer_setup = ViewerSetup()
 
     @abstractmethod
-    def open(self, capture: Capture, plan: Plan, state: State | None) -> None:
-        """Sets `engine` to a new run on the training photos, or to the one that `state` holds."""
+    def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:
+        """Sets `engine` to a new run on the training photos, or to the one that `state` holds.
+
+        If there are `others`, it trains on those alone, and only draws `capture`.
+        """
+
+    def show(self, capture: Capture) -> None:
+        """Draws another capture from now on. Only a model that trains across captures is asked to."""
+        raise NotImplementedError
 
     @abstractmethod
     def draw(self, camera: Camera, background: Colour) -> Rendering:

@@ -1,6 +1,7 @@
 """The pipeline: it joins a capture to a model, and scores the held-out photos."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from rich.progress import track
 from torch import Tensor
 from torchvision.utils import save_image
 
+from ns_common.capture import Capture
 from ns_common.errors import reported
 from ns_common.host import checkpoint
 from ns_common.host.datamanager import CaptureDataManager, CaptureDataManagerConfig
@@ -45,7 +47,7 @@ class CapturePipeline(VanillaPipeline):
     def open(self, plan: Plan, state: State | None) -> None:
         """The model gets the training photos and no others."""
         capture = self.model.viewer_setup.capture = self.datamanager.train_dataset.capture
-        self.model.open(capture, plan, state)
+        self.model.open(capture, plan, state, self.datamanager.others)
 
     @reported()
     def load_pipeline(self, loaded_state: State, step: int) -> None:
@@ -53,9 +55,9 @@ class CapturePipeline(VanillaPipeline):
         self.open(Plan(state["steps_done"]), state)
 
     @torch.no_grad()
-    def score(self, index: int, with_lpips: bool = True) -> tuple[dict[str, float], Tensor]:
+    def score(self, held_out: Capture, index: int, with_lpips: bool = True) -> tuple[dict[str, float], Tensor]:
         """One held-out photo's metrics, and the photo beside its rendering. `fps` times the drawing alone."""
-        held_out, background = self.datamanager.eval_dataset.capture, self.model.config.background
+        background = self.model.config.background
         camera, photo = held_out.cameras[index], held_out.photos[index].to(self.device)
         start = time.perf_counter()
         image = self.model.draw(camera, background).colour.clamp(0, 1)
@@ -70,25 +72,41 @@ class CapturePipeline(VanillaPipeline):
         )
 
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, Tensor]]:
-        metrics, pair = self.score(Plan(0).view(step, len(self.datamanager.eval_dataset)))
+        held_out = self.datamanager.eval_dataset.capture
+        metrics, pair = self.score(held_out, Plan(0).view(step, len(held_out.cameras)))
         return metrics | {"num_rays": pair[0].numel() / 2}, {"img": pair.permute(1, 2, 0)}
 
     @reported()
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False, with_lpips: bool = True
     ) -> dict[str, float]:
-        views = range(len(self.datamanager.eval_dataset))
-        self.score(0, with_lpips=False)  # The first frame loads the kernels.
-        rows = []
-        for index in track(views, "Scoring the held-out photos", console=CONSOLE, transient=True):
-            metrics, pair = self.score(index, with_lpips)
-            rows.append(metrics)
-            if output_path is not None:
-                save_image(pair, output_path / f"eval_img_{index:04d}.png")
+        """Each held-out capture counts alike, however many photos it has."""
+        scenes: list[list[dict[str, float]]] = []
+        for held_out in self._held_out():
+            self.score(held_out, 0, with_lpips=False)  # The first frame loads the kernels.
+            scenes.append([])
+            for index in track(
+                range(len(held_out.cameras)), "Scoring the held-out photos", console=CONSOLE, transient=True
+            ):
+                metrics, pair = self.score(held_out, index, with_lpips)
+                if output_path is not None:
+                    save_image(pair, output_path / f"eval_img_{sum(map(len, scenes)):04d}.png")
+                scenes[-1].append(metrics)
         averages = {}
-        for name in rows[0]:
-            values = [row[name] for row in rows]
-            averages[name] = float(np.mean(values))
+        for name in scenes[0][0]:
+            values = [[row[name] for row in rows] for rows in scenes]
+            averages[name] = float(np.mean([np.mean(own) for own in values]))
             if get_std:
-                averages[f"{name}_std"] = float(np.std(values, ddof=min(1, len(values) - 1)))
+                every = np.concatenate(values)
+                averages[f"{name}_std"] = float(np.std(every, ddof=min(1, len(every) - 1)))
         return averages
+
+    def _held_out(self) -> Iterator[Capture]:
+        """The held-out photos of each scored capture, while the model draws from that capture's others."""
+        data = self.datamanager
+        yield data.eval_dataset.capture
+        for path in data.scored[1:]:
+            sources, held_out = data.datasets(path)
+            self.model.show(sources.capture)
+            yield held_out.capture
+            self.model.show(data.train_dataset.capture)

@@ -39,15 +39,10 @@ class EngineTrainer(Trainer):
     def setup_optimizers(self) -> Optimizers:
         """Opens the engine, which holds the real optimiser. Nothing is written until all of this has worked."""
         data, state = self.pipeline.datamanager, self._state_to_resume()
-        data.train_dataset.read_all()
-        data.eval_dataset.read_all()
+        data.check()
         self.pipeline.open(self._plan, state)
         self._given.write()
-        capture = data.train_dataset.capture
-        CONSOLE.print(
-            f"Training on {self.device} with {len(capture.cameras)} photos of {capture.cameras[0].width}×"
-            f"{capture.cameras[0].height} and {len(capture.points):,} points; {len(data.eval_dataset)} are held out."
-        )
+        print(f"Training on {self.device} with {data.summary()}")
         return Optimizers({}, {})
 
     def _state_to_resume(self) -> State | None:

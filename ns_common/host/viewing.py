@@ -1,7 +1,8 @@
-"""Fitting nerfstudio's viewer to these methods: where it opens, and how it keeps up on a CPU."""
+"""Fitting nerfstudio's viewer to these methods: where it opens, how it plays, and how it keeps up on a CPU."""
 
 import math
-from threading import Lock
+import time
+from threading import Lock, Thread
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ns_common.rendering import BLACK
 _CPU_FPS = 8
 """The viewer shrinks a moving picture until it reaches 30 fps. Much of a frame's cost doesn't fall with its
 size, so on a CPU it would shrink to 30 pixels."""
+_INSTANTS_A_SECOND, _SHORTEST_LOOP = 24, 3.0
 
 
 class ViewerSetup(ViewerControl):
@@ -33,6 +35,19 @@ class ViewerSetup(ViewerControl):
         model: Any = viewer.get_model()
         model.draw(self.capture.cameras[0].resized(64, 64), BLACK)
         viewer.viser_server.on_client_connect(self._greet)
+        if viewer.include_time:
+            self._playing = viewer.viser_server.gui.add_checkbox("Play", False, order=0, hint="Loops through time")
+            Thread(target=self._play, daemon=True).start()
+
+    def _play(self) -> None:
+        """Moves the Time slider by the clock, so a slow machine skips instants instead of falling behind."""
+        loop = max(_SHORTEST_LOOP, len({camera.time for camera in self.capture.cameras}) / _INSTANTS_A_SECOND)
+        panel, tick, now = self.viewer.control_panel, 1 / _INSTANTS_A_SECOND, 0.0
+        while True:
+            time.sleep(tick)
+            if self._playing.value and self.viewer.render_statemachines:
+                now = ((now if abs(now - panel.time) < 0.01 else panel.time) + tick / loop) % 1  # The user may scrub.
+                panel.time = now
 
     def _greet(self, client: ClientHandle) -> None:
         """Opens on the most central photo's view. The stock view often faces away from the scene."""

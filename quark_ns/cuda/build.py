@@ -14,10 +14,11 @@ import torch
 
 from ns_common.errors import UserError, reported
 from ns_common.toolchain import cxx, require_compilers
-from quark_ns.sources import FEATHER, MAX_VIEWS, UNSEEN
+from quark_ns.sources import FEATHER, MAX_VIEWS, OVERHANG, UNSEEN
 
 _SOURCES = Path(__file__).parent
-_COMMON = ["-std=c++17", "-O3", "-shared", f"-DMAX_VIEWS={MAX_VIEWS}", f"-DFEATHER={FEATHER}", f"-DUNSEEN={UNSEEN}"]
+_CONSTANTS = {"MAX_VIEWS": MAX_VIEWS, "FEATHER": FEATHER, "UNSEEN": UNSEEN, "OVERHANG": OVERHANG}
+_COMMON = ["-std=c++17", "-O3", "-shared", *(f"-D{name}={value}" for name, value in _CONSTANTS.items())]
 _VECTOR_FLAGS = {
     "AVX512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"],
     "AVX2": ["-mavx2", "-mfma"],

@@ -2,8 +2,7 @@
 
 #include <cuda_runtime.h>
 
-#include "composite.h"
-#include "matching.h"
+#include "jobs.h"
 
 constexpr int kBlock = 128;
 
@@ -21,8 +20,6 @@ static const char* run(const Job& job, cudaStream_t stream) {
   return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }
 
-extern "C" {
-const char* composite(const Composite* job, cudaStream_t stream) { return run(*job, stream); }
-const char* sweep(const Sweep* job, cudaStream_t stream) { return run(*job, stream); }
-const char* disagree(const Disagree* job, cudaStream_t stream) { return run(*job, stream); }
-}
+#define ENTRY(Job) \
+  extern "C" const char* run_##Job(const Job* job, cudaStream_t stream) { return run(*job, stream); }
+JOBS(ENTRY)

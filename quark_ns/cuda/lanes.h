@@ -44,7 +44,7 @@ struct Window {
 #endif
 
 #define BODY inline __attribute__((always_inline))
-#define UNROLL
+#define UNROLL _Pragma("GCC unroll 16")
 
 #if defined(__AVX512F__)
 constexpr int kLanes = 16;

@@ -1,16 +1,25 @@
 """The residual blocks that act on the volume V. It is kept channels last."""
 
+from dataclasses import dataclass
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from quark_ns.ldm import resize
+
 Volume = Float[Tensor, "layers height width channels"]
-Updates = Float[Tensor, "views channels voxels"]
-"""Δ: what each view says of each voxel."""
 Images = Float[Tensor, "n channels height width"]
 
 _NORM_EPSILON = 1e-6
+
+
+@dataclass(frozen=True)
+class Updates:
+    values: Float[Tensor, "views channels voxels"]
+    """Δ: what each view says of each voxel."""
+    log_fades: Float[Tensor, " views"]
 
 
 def as_images(volume: Volume) -> Images:
@@ -21,8 +30,67 @@ def as_volume(images: Images) -> Volume:
     return images.permute(0, 2, 3, 1)
 
 
-def norm(channels: int) -> nn.Module:
-    return nn.RMSNorm(channels, _NORM_EPSILON)
+def enlarged(volume: Volume, size: tuple[int, ...]) -> Volume:
+    return as_volume(resize(as_images(volume), size))
+
+
+def compressed(values: Tensor) -> Tensor:
+    """Linear near 0, and like a signed square root far from it."""
+    return values * (1 + 2 * values.abs()).rsqrt() / 2
+
+
+class Norm(nn.Module):
+    """RMSNorm. It has no scale of its own, since a linear map always follows."""
+
+    def forward(self, volume: Volume) -> Volume:
+        length = torch.linalg.vector_norm(volume, dim=-1, keepdim=True)
+        return volume * (length.square() / volume.shape[-1] + _NORM_EPSILON).rsqrt()
+
+
+class FromPlanes(nn.Linear):
+    """A linear map from channels first to channels last, which costs no copy."""
+
+    def forward(self, planes: Images) -> Volume:
+        count, _, height, width = planes.shape
+        return torch.baddbmm(self.bias, planes.flatten(2).mT, self.weight.T.expand(count, -1, -1)).view(
+            count, height, width, -1
+        )
+
+
+class ToPlanes(nn.Linear):
+    """The same the other way, to float32. It starts at zero."""
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, volume: Volume) -> Images:
+        count, height, width, _ = volume.shape
+        planes = torch.bmm(self.weight.expand(count, -1, -1), volume.flatten(1, 2).mT)
+        return planes.view(count, -1, height, width).float() + self.bias[:, None, None]
+
+
+class PlainBlock(nn.Module):
+    """x += Conv(relu(Conv(x))), for the fine grids, where a norm would cost as much as a convolution."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+
+    def forward(self, volume: Volume) -> Volume:
+        return as_volume(self.second(self.first(as_images(volume)).relu_())).add_(volume)
+
+
+class Wider(nn.Module):
+    """Adds what `blocks` make of the volume at half its size."""
+
+    def __init__(self, channels: int, inner: int, *blocks: nn.Module) -> None:
+        super().__init__()
+        self.down, self.up = nn.Conv2d(channels, inner, 2, stride=2), nn.Linear(inner, channels)
+        self.blocks = nn.Sequential(*blocks)
+
+    def forward(self, volume: Volume) -> Volume:
+        return volume + enlarged(self.up(self.blocks(as_volume(self.down(as_images(volume))))), volume.shape[1:3])
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:
@@ -36,7 +104,7 @@ class ConvBlock(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.norm = norm(channels)
+        self.norm = Norm()
         self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
 
     def forward(self, volume: Volume) -> Volume:
@@ -48,7 +116,7 @@ class LayerBlock(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.norm = norm(channels)
+        self.norm = Norm()
         self.first, self.second = nn.Conv2d(channels, channels, (3, 1), padding=(1, 0)), nn.Linear(channels, channels)
 
     def forward(self, volume: Volume) -> Volume:
@@ -61,29 +129,30 @@ class Scores(nn.Module):
 
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
-        self.norm = norm(channels)
+        self.norm = Norm()
         self.query = nn.Linear(channels, heads * channels, bias=False)
 
     def forward(self, volume: Volume, updates: Updates) -> Float[Tensor, "views heads voxels"]:
-        _, channels, voxels = updates.shape
+        _, channels, voxels = updates.values.shape
         queries = (self.query.weight * channels**-0.5 @ self.norm(volume).view(voxels, channels).T).view(
             -1, channels, voxels
         )
-        return torch.stack([(queries * update).sum(1) for update in updates.unbind()])
+        return torch.stack([(queries * update).sum(1) for update in updates.values.unbind()])
 
 
 class Attention(nn.Module):
     """One-to-many attention from a voxel to its views. Δ's value projection is folded into the output's."""
 
-    def __init__(self, channels: int, heads: int) -> None:
+    def __init__(self, channels: int, heads: int, attends: bool = True) -> None:
         super().__init__()
-        self.scores = Scores(channels, heads)
+        self.heads, self.scores = heads, Scores(channels, heads) if attends else None
         self.output = nn.Linear(heads * channels, channels, bias=False)
 
     def forward(self, volume: Volume, updates: Updates) -> Volume:
-        weights = self.scores(volume, updates).softmax(0)
-        heads = updates.new_zeros(weights.shape[1], *updates.shape[1:])
-        for weight, update in zip(weights.unbind(), updates.unbind(), strict=True):
+        logits = updates.log_fades[:, None, None] + (self.scores(volume, updates) if self.scores else 0)
+        weights = logits.softmax(0).to(updates.values)
+        heads = weights.new_zeros(self.heads, *updates.values.shape[1:])
+        for weight, update in zip(weights.unbind(), updates.values.unbind(), strict=True):
             heads.addcmul_(weight[:, None], update)
         return volume + self.output(heads.flatten(0, 1).T).view_as(volume)
 
@@ -91,15 +160,15 @@ class Attention(nn.Module):
 class Fusion(nn.Module):
     """The blocks that a step's row of the table names."""
 
-    def __init__(self, channels: int, blocks: str) -> None:
+    def __init__(self, channels: int, blocks: str, attends: bool) -> None:
         super().__init__()
         plain = {"C": ConvBlock, "L": LayerBlock}
         self.blocks = nn.ModuleList(
-            plain[name](channels) if name in plain else Attention(channels, int(name.removeprefix("A")))
+            plain[name](channels) if name in plain else Attention(channels, int(name.removeprefix("A")), attends)
             for name in blocks.split()
         )
 
-    def forward(self, volume: Volume, updates: Updates) -> Volume:
+    def forward(self, volume: Volume, updates: Updates | None) -> Volume:
         for block in self.blocks:
             volume = block(volume, updates) if isinstance(block, Attention) else block(volume)
         return volume
@@ -111,7 +180,7 @@ class Collapse(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.residual = nn.Sequential(
-            norm(2 * channels), nn.Linear(2 * channels, channels), nn.GELU(), nn.Linear(channels, channels)
+            Norm(), nn.Linear(2 * channels, channels), nn.GELU(), nn.Linear(channels, channels)
         )
 
     def forward(self, volume: Volume) -> Volume:

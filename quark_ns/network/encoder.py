@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from ns_common.camera import Camera
 from quark_ns.ldm import cell_centres
 from quark_ns.network.blocks import ConvBlock, as_images, as_volume
+from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Grid, Preset
-from quark_ns.sources import Texture
+from quark_ns.textures import Texture
 
 Pyramid = Sequence[Float[Tensor, "views height width channels"]]
 """Coarsest first: level k has a zoom of 2ᵏ."""
@@ -26,16 +27,16 @@ class Encoder(nn.Module):
 
     def __init__(self, preset: Preset) -> None:
         super().__init__()
-        self.pooling = preset.reduced_zoom // preset.input_zoom
         self.stem = nn.Conv2d(4, preset.channels, 4, stride=2, padding=1)
-        self.levels = nn.ModuleList(ConvBlock(preset.channels) for _ in range(preset.steps[-1].zoom.bit_length()))
+        self.levels = nn.ModuleList(ConvBlock(preset.channels) for _ in range(preset.feature_zoom.bit_length()))
 
     def forward(self, textures: Sequence[Texture]) -> Pyramid:
-        images = F.avg_pool2d(as_images(torch.stack(list(textures)).to(self.stem.weight)), self.pooling)
-        images = self.stem(images / 64 - 2)
+        images = as_images(torch.stack(list(textures)).to(self.stem.weight)) / 64 - 2
         pyramid: list[Tensor] = []
-        for level in self.levels:
-            pyramid.insert(0, level(as_volume(F.avg_pool2d(as_images(pyramid[0]), 2) if pyramid else images)))
+        with mixed_precision(images.device):
+            for level in self.levels:
+                images = F.avg_pool2d(as_images(pyramid[0]), 2) if pyramid else self.stem(images)
+                pyramid.insert(0, level(as_volume(images)))
         return pyramid
 
 

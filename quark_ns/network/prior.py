@@ -1,88 +1,75 @@
-"""The matching prior, which is ours: a plane sweep gives the LDM that the network then corrects."""
+"""The matching prior, which is ours: how well the photos agree at some depths, and what that says by itself."""
 
 from dataclasses import dataclass
 
-import torch
+import numpy as np
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from quark_ns.cuda.kernels import disagreement, sweep
-from quark_ns.ldm import Layers, cell_centres, positions, resize
-from quark_ns.network.blocks import Volume, as_images, as_volume
-from quark_ns.network.presets import Grid, Prior
+from quark_ns.cuda import kernels
+from quark_ns.ldm import Layers, cell_centres
 from quark_ns.sources import SourceViews
 
-Planes = Float[Tensor, "height width planes"]
-"""Farthest plane first."""
-
-_TEMPERATURE, _LEAST_TEMPERATURE = 0.1, 5e-4
-_WIDE_POOLING = 4
-_LOWEST_LOGIT = -30.0
+_LEAST_COST = 0.005
+_TYPICAL_LOG_COST = -3.0
+_SHARPNESS = 10.0
 _LEAST_MASS = 1e-4
-_ANGLE_POWER = 3.0
-_DISAGREEMENT_PENALTY = 10.0
-EVIDENCE_PER_PLANE = 3
+_DIAGONAL = np.array([0.8, 0.6, 0.0])
+
+
+@dataclass(frozen=True)
+class Belief:
+    """A distribution over depths, at each cell of a grid."""
+
+    positions: Layers
+    """Farthest first."""
+    logits: Layers
+    resolution: float
+    """Positions closer than this need not be told apart."""
 
 
 @dataclass(frozen=True)
 class Matches:
-    logits: Planes
-    """Of the depth of the surface that the target sees, at the LDM's size."""
-    probability: Planes
-    cost: Planes
-    """These two are at the size of the network's last step."""
+    """Log costs, so that they say the same of faint textures and of strong ones."""
 
-    def evidence(self, layers: int, grid: Grid) -> Volume:
-        """For each voxel, scale-free descriptions of the planes in its band."""
-        cost, probability = _pooled(self.cost, grid), _pooled(self.probability, grid)
-        relative = ((cost + _LEAST_TEMPERATURE) / (cost.amin(-1, keepdim=True) + _LEAST_TEMPERATURE)).log()
-        parts = relative, 4 * probability, probability.cumsum(-1)
-        return torch.cat([part.unflatten(-1, (layers, -1)) for part in parts], -1).permute(2, 0, 1, 3)
-
-    def layer_logits(self, layers: int, grid: Grid) -> tuple[Layers, Layers]:
-        return to_layers(_pooled(self.probability, grid), layers)
+    relative: Float[Tensor, "hypotheses features height width"]
+    mean: Float[Tensor, "features height width"]
+    logits: Layers
+    """The prior's own: low costs in a window round each cell."""
 
 
-def match(sources: SourceViews, prior: Prior, grid: Grid, last_zoom: int) -> Matches:
-    """Sweeps, averages the cost over a narrow and a wide window, and scales it by each pixel's best."""
-    rows, columns = grid
-    raw = as_images(sweep(sources, columns * prior.zoom, rows * prior.zoom, prior.planes)[None])
-    pooled = F.avg_pool2d(raw, _WIDE_POOLING)
-    cost = as_volume(_box(raw).lerp_(resize(_box(pooled), raw.shape[2:]), 0.5))[0]
-    best = cost.amin(-1, keepdim=True)
-    logits = cost.sub_(best).div_(-_TEMPERATURE * best - _LEAST_TEMPERATURE).clamp_(min=_LOWEST_LOGIT)
-    small = rows * last_zoom, columns * last_zoom
-    return Matches(logits, _pooled(logits.softmax(-1), small), _pooled(as_volume(raw)[0], small))
+def match(sources: SourceViews, positions: Layers) -> Matches:
+    """The views are weighed four ways: by closeness, nearly alike, and from each side, since one side sees
+    what is hidden from the other."""
+    sides = 1 / (1 + np.exp(-6 * sources.baselines @ _DIAGONAL / sources.distances))
+    even = np.cbrt(sources.closeness)
+    weights = np.stack([sources.closeness, even, even * (sides + 0.01), even * (1.01 - sides)])
+    logs = kernels.match(sources, positions, weights).add_(_LEAST_COST).log_()
+    mean = logs.mean(0)
+    relative = logs.sub_(mean)
+    return Matches(relative, mean - _TYPICAL_LOG_COST, -_SHARPNESS / 4 * windowed(relative[:, :4].sum(1)))
 
 
-def to_layers(probability: Planes, layers: int) -> tuple[Layers, Layers]:
+def windowed(layers: Layers) -> Layers:
+    """The mean over 3×3 cells."""
+    padded = F.pad(layers[None], (1, 1, 1, 1), mode="replicate")[0]
+    rows = (padded[:, :-2] + padded[:, 2:]).add_(padded[:, 1:-1])
+    return (rows[..., :-2] + rows[..., 2:]).add_(rows[..., 1:-1]).div_(9)
+
+
+def compared_with_first(sources: SourceViews, positions: Layers) -> Layers:
+    """The log cost between the first view and the others. In training the first is the target itself."""
+    others = sources.distances[1:] ** -2
+    weights = np.tile(np.append(1e4, others / others.sum()), (kernels.WEIGHTINGS, 1))
+    cost = kernels.match(sources, positions, weights)[:, :2].mean(1)
+    return cost.lerp_(windowed(cost), 0.5).add_(_LEAST_COST).log_()
+
+
+def to_layers(probability: Layers, layers: int) -> tuple[Layers, Layers]:
     """Depth and alpha logits with which each layer gets its band's mass, at the mean depth within the band."""
-    height, width, planes = probability.shape
-    band = torch.eye(layers, device=probability.device).repeat_interleave(planes // layers, 1)
-    within = cell_centres(planes // layers, probability).repeat(layers)
-    sums = torch.cat([band * within, band * (1 - within), band.cumsum(0) - band]) @ probability.reshape(-1, planes).T
-    nearer, farther, behind = (sums + _LEAST_MASS).view(3, layers, height, width).unbind()
-    return 0.5 * (nearer / farther).log(), ((nearer + farther) / behind).log()
-
-
-def blend_logits(
-    sources: SourceViews, depth_logits: Layers, residual: Float[Tensor, "layers views h w"]
-) -> Float[Tensor, "layers views height width"]:
-    """Prefers views whose ray is near the target's, and whose colour agrees with the others'."""
-    camera = sources.frustum.camera.resized(residual.shape[3], residual.shape[2])
-    rays = F.normalize(residual.new_tensor(camera.rays(camera.pixel_centres()) @ camera.pose[:3, :3]), dim=-1)
-    baselines = residual.new_tensor(sources.baselines)
-    squared = baselines.square().sum(1)[:, None, None]
-    # A step along the ray changes no angle, but it does change the scale, so it still counts for something.
-    across = (squared - 0.75 * torch.einsum("vi,hwi->vhw", baselines, rays).square()).sqrt()
-    logits = resize(residual - _ANGLE_POWER * (across + 0.1).log(), depth_logits.shape[1:])
-    return logits.sub_(disagreement(sources, positions(depth_logits.detach())), alpha=_DISAGREEMENT_PENALTY)
-
-
-def _box(images: Tensor) -> Tensor:
-    return F.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
-
-
-def _pooled(planes: Planes, grid: Grid) -> Planes:
-    return as_volume(F.avg_pool2d(as_images(planes[None]), len(planes) // grid[0]))[0]
+    bands = probability.unflatten(0, (layers, -1))
+    mass = bands.sum(1)
+    nearer = (bands * cell_centres(bands.shape[1], bands)[:, None, None]).sum(1)
+    depth = 0.5 * ((nearer + _LEAST_MASS) / (mass - nearer + _LEAST_MASS)).log()
+    return depth, ((mass + 2 * _LEAST_MASS) / (mass.cumsum(0) - mass + _LEAST_MASS)).log()

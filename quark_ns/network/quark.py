@@ -7,23 +7,26 @@ from torch import Tensor, nn
 
 from ns_common.camera import Camera
 from quark_ns.ldm import LayeredDepthMap, Layers, positions, resize
-from quark_ns.network import prior
+from quark_ns.network.blending import Blending
 from quark_ns.network.blocks import (
     Collapse,
     ConvBlock,
     Fusion,
+    Norm,
     Scores,
     Updates,
     Volume,
     as_images,
-    as_volume,
-    norm,
+    enlarged,
     zeroed,
 )
 from quark_ns.network.encoder import RAY_CHANNELS, Encoder, Pyramid, encode_rays
+from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Grid, Preset, Step
-from quark_ns.network.prior import Matches
+from quark_ns.network.prior import Belief
+from quark_ns.network.refinement import Layering, Narrowing
 from quark_ns.network.reprojection import Warps, back_project, render_to_views
+from quark_ns.network.sweep import Evidence, Sweep
 from quark_ns.sources import SourceViews
 
 
@@ -35,51 +38,56 @@ class Encoded:
     warps: Warps
 
 
+@dataclass(frozen=True)
+class Estimate:
+    ldm: LayeredDepthMap
+    beliefs: tuple[Belief, ...] = ()
+    """The depths on the way to it. No gradient reaches them from the LDM, so they need a loss of their own."""
+
+
 class Quark(nn.Module):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
         self.preset, channels = preset, preset.channels
         self.encoder = Encoder(preset)
         self.ray_maps = nn.ModuleList(nn.Linear(RAY_CHANNELS, channels) for _ in self.encoder.levels)
-        self.start = nn.Parameter(torch.randn(channels))
+        self.start = nn.Parameter(torch.randn(channels) * (0.1 if preset.prior else 1))
         self.steps = nn.ModuleList(
             map(UpdateAndFuse, [preset] * len(preset.steps), preset.steps, [None, *preset.steps])
         )
-        self.geometry = Geometry(preset)
-        self.blend = Scores(channels, heads=1)
-        if preset.prior:
-            zeroed(self.blend.query)
-            planes = preset.prior.planes // preset.steps[-1].layers
-            self.planes = nn.Sequential(norm(channels), zeroed(nn.Linear(channels, planes, bias=False)))
+        if prior := preset.prior:
+            self.sweep, self.narrowing = Sweep(preset, prior), Narrowing(prior)
+            self.layering, self.blending = Layering(prior), Blending(prior)
+        else:
+            self.geometry, self.blend = Geometry(preset), Scores(channels, heads=1)
 
-    def forward(self, sources: SourceViews, encoded: Encoded, grid: Grid) -> LayeredDepthMap:
+    def forward(self, sources: SourceViews, encoded: Encoded, grid: Grid) -> Estimate:
         """The LDM of the sources' frustum, whose first step has `grid` cells."""
-        preset = self.preset
-        matches = prior.match(sources, preset.prior, grid, preset.steps[-1].zoom) if preset.prior else None
+        evidence = self.sweep(sources, grid) if self.preset.prior else None
         views = self._with_rays(encoded, sources.frustum.camera)
-        volume = self.start.expand(preset.steps[0].layers, *grid, -1)
+        log_fades = self.start.new_tensor(sources.fades).log()
+        volume, updates = self.start.expand(self.preset.steps[0].layers, *grid, -1), None
         for step in self.steps:
-            volume, updates = step(volume, views, encoded.warps, matches)
+            volume, looked = step(volume, Encoded(views, encoded.warps), log_fades, evidence)
+            updates = looked or updates
 
-        depth, alpha = self.geometry(volume)
-        blend = self.blend(volume, updates).view(-1, *depth.shape).transpose(0, 1)
-        if matches is None:
-            return LayeredDepthMap(depth, alpha, blend)
-        size = matches.logits.shape[:2]
-        correction = self.planes(volume).permute(1, 2, 0, 3).flatten(2)
-        logits = as_volume(resize(as_images(correction[None]), size))[0].add_(matches.logits)
-        matched = prior.to_layers(logits.softmax(-1), len(volume))
-        depth, alpha = (
-            own + resize(residual[None], size)[0] for own, residual in zip(matched, (depth, alpha), strict=True)
-        )
-        return LayeredDepthMap(depth, alpha, prior.blend_logits(sources, depth, blend.contiguous()))
+        if evidence is None:
+            depth, alpha = self.geometry(volume)
+            blend = self.blend(volume.float(), updates).view(-1, *depth.shape).transpose(0, 1)
+            return Estimate(LayeredDepthMap(depth, alpha, blend))
+        swept = self.sweep.corrected(evidence, volume)
+        narrowed, features = self.narrowing(sources, swept)
+        surface = self.layering(sources, narrowed, features)
+        blend = self.blending(sources, surface)
+        ldm = LayeredDepthMap(surface.positions, surface.alpha_logits, blend, banded=False, focus=surface.focus)
+        return Estimate(ldm, (swept, narrowed))
 
     def _with_rays(self, encoded: Encoded, target: Camera) -> Pyramid:
         """Each level's features, beside γ."""
         _, rows, columns, _ = encoded.pyramid[0].shape
         rays = encode_rays(encoded.warps, target, (rows, columns))
         return [
-            torch.cat([features, _enlarged(ray_map(rays), features.shape[1:3])], -1)
+            torch.cat([features, enlarged(ray_map(rays).to(features), features.shape[1:3])], -1)
             for features, ray_map in zip(encoded.pyramid, self.ray_maps, strict=True)
         ]
 
@@ -89,12 +97,12 @@ class Geometry(nn.Module):
 
     def __init__(self, preset: Preset) -> None:
         super().__init__()
-        self.norm, self.linear = norm(preset.channels), nn.Linear(preset.channels, 2)
+        self.norm, self.linear = Norm(), nn.Linear(preset.channels, 2)
         if preset.prior:
             zeroed(self.linear)
 
     def forward(self, volume: Volume) -> tuple[Layers, Layers]:
-        return self.linear(self.norm(volume)).unbind(-1)
+        return self.linear(self.norm(volume.float())).unbind(-1)
 
 
 class UpdateAndFuse(nn.Module):
@@ -105,37 +113,49 @@ class UpdateAndFuse(nn.Module):
         channels = preset.channels
         self.level, self.growth = step.zoom.bit_length() - 1, step.zoom // (previous or step).zoom
         self.collapse = Collapse(channels) if previous and step.layers < previous.layers else nn.Identity()
-        self.geometry = Geometry(preset) if previous else None
-        if previous:
-            self.appearance = nn.Sequential(norm(channels), nn.Linear(channels, channels), nn.Sigmoid())
-            self.update: nn.Module = nn.Sequential(nn.Linear(3 * channels + 1, channels), ConvBlock(channels))
-        else:
-            self.update = nn.Linear(2 * channels, channels)
+        self.geometry = Geometry(preset) if previous and step.looks else None
+        renders = self.geometry is not None and preset.renders
+        self.appearance = nn.Sequential(Norm(), nn.Linear(channels, channels), nn.Sigmoid()) if renders else None
+        self.update = (
+            nn.Sequential(nn.Linear(2 * channels + renders * (channels + 1), channels)) if step.looks else None
+        )
+        if previous and self.update is not None:
+            self.update.append(ConvBlock(channels))
         if preset.prior:
-            self.evidence = nn.Linear(prior.EVIDENCE_PER_PLANE * preset.prior.planes // step.layers, channels)
-        self.fusion = Fusion(channels, step.blocks)
+            self.evidence = nn.Linear(channels * preset.steps[0].layers // step.layers, channels)
+        self.fusion = Fusion(channels, step.blocks, preset.attends)
 
-    def forward(self, volume: Volume, views: Pyramid, warps: Warps, matches: Matches | None) -> tuple[Volume, Updates]:
-        volume, inputs = self.collapse(volume), views[self.level]
+    def forward(
+        self, volume: Volume, views: Encoded, log_fades: Tensor, evidence: Evidence | None
+    ) -> tuple[Volume, Updates | None]:
+        with mixed_precision(volume.device):
+            volume = self.collapse(volume)
         layers, rows, columns, _ = volume.shape
         grid = rows * self.growth, columns * self.growth
-        if self.geometry is None:
-            depth = volume.new_zeros(layers, *grid)
-        else:
+        updates = (
+            None if self.update is None else Updates(self._look(self.update, volume, views, evidence, grid), log_fades)
+        )
+        with mixed_precision(volume.device):
+            volume = enlarged(volume, grid)
+            if evidence is not None:
+                heard = self.evidence(evidence.at(layers, self.level, grid))
+                volume = heard + volume.to(heard)
+            return self.fusion(volume.contiguous(), updates), updates
+
+    def _look(self, update: nn.Module, volume: Volume, views: Encoded, evidence: Evidence | None, grid: Grid) -> Tensor:
+        """Δ. The views see the layers as they stand, and answer at the layers' depths."""
+        inputs, depth = views.pyramid[self.level], views.warps.new_zeros(len(volume), *grid)
+        if self.geometry is not None:
             depth, alpha = self.geometry(volume)
-            if matches is not None:
-                matched_depth, matched_alpha = matches.layer_logits(layers, (rows, columns))
+            if evidence is not None:
+                matched_depth, matched_alpha = evidence.layer_logits(len(volume), (volume.shape[1], volume.shape[2]))
                 depth, alpha = depth + matched_depth, alpha + matched_alpha
-            coarse = inputs.shape[1] // self.growth, inputs.shape[2] // self.growth
-            rendered = render_to_views(self.appearance(volume), alpha.sigmoid(), positions(depth), warps, coarse)
-            inputs = torch.cat([_enlarged(rendered, inputs.shape[1:3]), inputs], -1)
-            volume, depth = _enlarged(volume, grid), resize(depth[None], grid)[0]
-
-        updates = back_project(as_images(self.update(inputs)), warps, positions(depth))
-        if matches is not None:
-            volume = volume + self.evidence(matches.evidence(layers, grid))
-        return self.fusion(volume.contiguous(), updates), updates
-
-
-def _enlarged(volume: Tensor, size: tuple[int, ...]) -> Tensor:
-    return as_volume(resize(as_images(volume), size))
+            if self.appearance is not None:
+                coarse = inputs.shape[1] // self.growth, inputs.shape[2] // self.growth
+                layers = self.appearance(volume.float()), alpha.sigmoid(), positions(depth)
+                rendered = render_to_views(*layers, views.warps, coarse).to(inputs)
+                inputs = torch.cat([enlarged(rendered, inputs.shape[1:3]), inputs], -1)
+            depth = resize(depth[None], grid)[0]
+        with mixed_precision(volume.device):
+            answers = update(inputs)
+        return back_project(as_images(answers).float(), views.warps, positions(depth))

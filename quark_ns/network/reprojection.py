@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from quark_ns.ldm import Layers, project, transmittances
-from quark_ns.network.blocks import Images, Updates, Volume, as_images, as_volume
+from quark_ns.network.blocks import Images, Volume, as_images, as_volume
 from quark_ns.network.presets import Grid
 
 Warps = Float[Tensor, "views 3 4"]
@@ -16,7 +16,7 @@ Warps = Float[Tensor, "views 3 4"]
 _BILINEAR, _ZERO_PADDING = 0, 0
 
 
-def back_project(images: Images, warps: Warps, layers: Layers) -> Updates:
+def back_project(images: Images, warps: Warps, layers: Layers) -> Float[Tensor, "views channels voxels"]:
     """Each view's image at each point of the layers; zero outside the view."""
     return F.grid_sample(images, project(warps, layers).flatten(1, 2), align_corners=False).flatten(2)
 

@@ -1,11 +1,11 @@
 """quark-ldm's flags. config.yml names this class."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tyro.conf import Suppress
 
 from ns_common.host.model import EngineModelConfig
-from quark_ns.network.presets import PAPER_PRIOR, PRESETS, Preset, PresetName
+from quark_ns.network.presets import Preset, PresetName, preset_for
 from quark_ns.plugin.model import QuarkModel
 from quark_ns.training.recipe import Recipe
 
@@ -18,8 +18,10 @@ class QuarkModelConfig(Recipe, EngineModelConfig):
     preset_name: Suppress[PresetName] = "small"
     matching_prior: bool = True
     """Start from a plane sweep, and learn the correction. The paper's networks have no prior."""
+    weights: str = "shipped"
+    """What a new run starts from: a .safetensors file, `none`, or `shipped`. Only quark-ldm's own network has
+    shipped weights, so the others start from none."""
 
     @property
     def preset(self) -> Preset:
-        preset = PRESETS[self.preset_name]
-        return replace(preset, prior=(preset.prior or PAPER_PRIOR) if self.matching_prior else None)
+        return preset_for(self.preset_name, self.matching_prior)

@@ -9,7 +9,7 @@ from torch import Tensor
 from viser import ViserServer
 
 from quark_ns.frustum import Frustum
-from quark_ns.ldm import LayeredDepthMap, positions
+from quark_ns.ldm import LayeredDepthMap
 from quark_ns.sources import SourceViews
 
 _SIDE = 3
@@ -28,7 +28,7 @@ def single_layer(ldm: LayeredDepthMap, layer: int) -> LayeredDepthMap:
 
 
 def cropped(ldm: LayeredDepthMap, frustum: Frustum, box: OrientedBox) -> LayeredDepthMap:
-    depths = frustum.depth(positions(ldm.depth_logits))
+    depths = frustum.depth(ldm.positions(ldm.depth_logits.shape[1:]))
     camera = frustum.camera.resized(depths.shape[2], depths.shape[1])
     points = depths.new_tensor(camera.centre) + depths[..., None] * depths.new_tensor(
         camera.rays(camera.pixel_centres())
@@ -39,7 +39,7 @@ def cropped(ldm: LayeredDepthMap, frustum: Frustum, box: OrientedBox) -> Layered
 def contact_sheet(sources: SourceViews, picture: Float[Tensor, "height width 3"]) -> Float[Tensor, "height width 3"]:
     """The picture in the middle, with its sources round it."""
     height, width, _ = picture.shape
-    tiles = [photo[..., :3] / 255 for photo in sources.reduced]
+    tiles = [photo[..., :3] / 255 for photo in sources.for_matching(-(-width // _SIDE))]
     tiles += [torch.zeros_like(picture)] * (_SIDE * _SIDE - 1 - len(tiles))
     tiles.insert(_MIDDLE, picture)
     size = -(-height // _SIDE), -(-width // _SIDE)

@@ -1,5 +1,7 @@
 """quark-ldm's model: it draws from the training photos, and shows the viewer how."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
@@ -9,35 +11,64 @@ from torch import Tensor
 
 from ns_common.camera import Camera
 from ns_common.capture import Capture
+from ns_common.errors import UserError
 from ns_common.host.model import EngineModel, as_outputs
 from ns_common.rendering import Colour, Rendering
 from ns_common.training import Plan, State
 from quark_ns.cuda.build import library
-from quark_ns.cuda.kernels import composite
+from quark_ns.network.presets import PRESETS
+from quark_ns.network.quark import Quark
 from quark_ns.plugin.inspection import Readout, contact_sheet, cropped, single_layer
+from quark_ns.renderer import render
+from quark_ns.scene import Scene
 from quark_ns.synthesis import Synthesizer
-from quark_ns.training.training import QuarkTraining
+from quark_ns.training.curriculum import ManyScenes
+from quark_ns.training.fine_tuning import FineTuning
+from quark_ns.training.training import ENGINE, QuarkTraining
+from quark_ns.weights import SHIPPED, load_weights
 
 if TYPE_CHECKING:
     from quark_ns.plugin.config import QuarkModelConfig
 
 
 class QuarkModel(EngineModel):
-    ENGINE = "quark-ldm"
+    ENGINE = ENGINE
     config: "QuarkModelConfig"
     engine: QuarkTraining
 
-    def open(self, capture: Capture, plan: Plan, state: State | None) -> None:
+    def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:
         library(self.device)  # A missing compiler is reported now, not after training.
-        preset = self.config.preset
-        self.engine = QuarkTraining(capture, preset, self.config, plan, self.device, state)
+        config = self.config
+        network = self._first_network(plan.seed, resumed=state is not None).to(self.device)
+        if state is not None and ("first" in state) == bool(others):
+            raise UserError("Of this run and its checkpoint, one is on a single capture and the other on many.")
+        self.show(capture)
+        if others:
+            curriculum = ManyScenes(others, config.preset, config, plan, self.device)
+            self.engine = QuarkTraining(network, curriculum, config, plan, state)
+        else:
+            self.engine = FineTuning(network, self._scene, config, plan, state)
+        self.layer = ViewerSlider("Layer", 0, 0, config.preset.layers, 1, hint="1 is the farthest; 0 shows all")
+        self.sources = Readout("Sources", "", disabled=True, hint="The photos in use, the most useful first")
+
+    def show(self, capture: Capture) -> None:
+        self._scene = Scene(capture, self.config.preset, self.device)
         self._frozen: tuple[int, Synthesizer] | None = None
-        self.layer = ViewerSlider("Layer", 0, 0, preset.steps[-1].layers, 1, hint="1 is the farthest; 0 shows all")
-        self.sources = Readout("Sources", "", disabled=True, hint="The photos in use, nearest first")
+
+    def _first_network(self, seed: int, resumed: bool) -> Quark:
+        preset, weights = self.config.preset, self.config.weights
+        if resumed or weights.lower() == "none" or (weights == "shipped" and preset != PRESETS["small"]):
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                return Quark(preset)
+        network = load_weights(SHIPPED if weights == "shipped" else Path(weights))
+        if network.preset != preset:
+            raise UserError(f"{weights} is for another network: {network.preset.title}; not {preset.title}.")
+        return network
 
     def _synthesizer(self) -> Synthesizer:
         if self._frozen is None or self._frozen[0] != self.engine.steps_done:
-            self._frozen = self.engine.steps_done, Synthesizer(self.engine.network, self.engine.scene)
+            self._frozen = self.engine.steps_done, Synthesizer(self.engine.network, self._scene)
         return self._frozen[1]
 
     def draw(self, camera: Camera, background: Colour) -> Rendering:
@@ -50,12 +81,12 @@ class QuarkModel(EngineModel):
             ldm = cropped(ldm, sources.frustum, crop)
         if self.layer.value:
             ldm = single_layer(ldm, self.layer.value - 1)
-        outputs = as_outputs(composite(ldm, sources, background))
+        outputs = as_outputs(render(ldm, sources, background))
         # nerfstudio takes depth along the ray from every model but splatfacto.
         x = (torch.arange(camera.width, device=self.device) + 0.5 - camera.cx) / camera.fx
         y = (torch.arange(camera.height, device=self.device) + 0.5 - camera.cy) / camera.fy
         outputs["depth"] *= (1 + x.square() + y.square()[:, None]).sqrt()[..., None]
         if self.sources.gui_handle is not None:  # `ns-render dataset` would save every output.
             outputs["sources"] = contact_sheet(sources, outputs["rgb"])
-            self.sources.value = ", ".join(self.engine.scene.capture.names[view] for view in prediction.views)
+            self.sources.value = ", ".join(self._scene.capture.names[view] for view in prediction.views)
         return outputs

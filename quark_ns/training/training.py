@@ -1,79 +1,120 @@
-"""Training the network on a capture, one step at a time."""
+"""Training the network, one step at a time."""
 
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import torch
 from torch import Tensor
 
-from ns_common.capture import Capture
 from ns_common.errors import UserError
-from ns_common.metrics import masked_mean
 from ns_common.perceptual import load_lpips
-from ns_common.rendering import BLACK
 from ns_common.training import Plan, State
-from quark_ns.network.presets import Preset
-from quark_ns.network.quark import Encoded, Quark
-from quark_ns.renderer import render
-from quark_ns.scene import Scene
-from quark_ns.training.recipe import L1_WEIGHT, Recipe
+from quark_ns.network.presets import BY_TITLE
+from quark_ns.network.quark import Quark
+from quark_ns.training.curriculum import Curriculum
+from quark_ns.training.losses import example_loss
+from quark_ns.training.recipe import Recipe
 from quark_ns.training.sampler import draw_example
+from quark_ns.training.soap import Soap
 
-_BETAS = 0.9, 0.99
-_LARGEST_GRADIENT_NORM = 1.0
+ENGINE = "quark-ldm"
+_ADAM_BETAS = 0.9, 0.99
+_LARGEST_GRADIENT_NORM = 2.0
+_AVERAGED_SHARE = 0.03
+"""The weights that draw are a running mean over about this share of the steps so far."""
 
 
 class QuarkTraining:
-    """A run from a new network, or from `state`, which an earlier run's `state_dict` gave."""
+    """A run that starts from `network`, or goes on from `state`, which an earlier run's `state_dict` gave."""
 
     def __init__(
-        self,
-        capture: Capture,
-        preset: Preset,
-        recipe: Recipe,
-        plan: Plan,
-        device: torch.device | str = "cpu",
-        state: State | None = None,
+        self, network: Quark, curriculum: Curriculum, recipe: Recipe, plan: Plan, state: State | None = None
     ) -> None:
         recipe.check()
-        if len(capture.cameras) < 2:
-            raise UserError("Quark needs at least two training photos: one to draw, and one to draw it from.")
-        self.recipe, self.plan, self.scene = recipe, plan, Scene(capture, preset, device)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(plan.seed)
-            self.network = Quark(preset).to(device)
-        self._optimizer = torch.optim.AdamW(self.network.parameters(), betas=_BETAS, fused=True)
+        self.network, self.recipe, self.plan, self._curriculum = network, recipe, plan, curriculum
+        self._learner = deepcopy(network)
+        self._parameters = list(self._learner.parameters())
+        self._optimizer: torch.optim.Optimizer = (
+            Soap(self._parameters)
+            if recipe.optimizer == "soap"
+            else torch.optim.AdamW(self._parameters, betas=_ADAM_BETAS, fused=True)
+        )
+        self._map = _side_by_side(recipe.batch) if network.start.is_cpu else map
         self.steps_done = 0
         if state is not None:
-            if state["preset"] != asdict(preset):
-                raise UserError("This checkpoint holds another network. Use the method and flags that trained it.")
-            self.network.load_state_dict(state["network"])
+            if (state["preset"], state["optimizer_name"]) != (network.preset.title, recipe.optimizer):
+                raise UserError("This checkpoint is of another network or optimiser. Use the flags that trained it.")
+            network.load_state_dict(state["network"])
+            self._learner.load_state_dict(state["learner"])
             self._optimizer.load_state_dict(state["optimizer"])
             self.steps_done = state["steps_done"]
 
     def step(self) -> Tensor:
-        step, network = self.steps_done + 1, self.network
-        view = self.plan.view(step, len(self.scene.capture.cameras))
-        example = draw_example(self.scene, view, network.preset, self.recipe, self.plan.random(step))
-        encoded = Encoded(network.encoder(example.windows), network.start.new_tensor(example.window_warps))
-        image = render(network(example.sources, encoded, example.grid), example.sources, BLACK).colour
+        step, recipe, plan = self.steps_done + 1, self.recipe, self.plan
+        scale = recipe.scale_at(step, plan.steps)
+        numbers = range(self.steps_done * recipe.batch + 1, step * recipe.batch + 1)
+        lessons = {number: self._curriculum.lesson(number, scale) for number in numbers}
+        lpips = load_lpips(self.network.start.device) if recipe.uses_lpips(step, plan.steps) else None
 
-        target, mask = example.target.over(BLACK), example.target.mask
-        loss = L1_WEIGHT * masked_mean((image - target).abs(), mask)
-        if self.recipe.uses_lpips(step, self.plan.steps) and (lpips := load_lpips(image.device)):
-            loss = loss + lpips(image, target, mask)
+        def learn(number: int) -> tuple[Tensor, Tensor]:
+            """A crop's loss and gradient. No crop counts for more than its share, and a broken one for nothing."""
+            example = draw_example(
+                lessons[number],
+                self.network.preset,
+                round(recipe.crop * scale),
+                recipe.source_pool,
+                plan.random(number),
+            )
+            loss = example_loss(self._learner, example, recipe, lpips)
+            parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+            gradient = torch.cat([part.flatten() for part in parts])
+            return loss.detach(), (gradient / (gradient.norm() / _LARGEST_GRADIENT_NORM).clamp(min=1)).nan_to_num_(0)
 
-        self._optimizer.zero_grad()
-        loss.backward()
-        if torch.nn.utils.clip_grad_norm_(network.parameters(), _LARGEST_GRADIENT_NORM, foreach=True).isfinite():
-            self._optimizer.param_groups[0]["lr"] = self.recipe.rate_at(step, self.plan.steps)
-            self._optimizer.step()
+        losses, gradients = zip(*self._map(learn, numbers), strict=True)
+        parts = torch.stack(gradients).mean(0).split([parameter.numel() for parameter in self._parameters])
+        for parameter, part in zip(self._parameters, parts, strict=True):
+            parameter.grad = part.view_as(parameter)
+        self._optimizer.param_groups[0]["lr"] = recipe.rate_at(step, plan.steps)
+        self._optimizer.step()
+        with torch.no_grad():
+            for mean, parameter in zip(self.network.parameters(), self._parameters, strict=True):
+                mean.lerp_(parameter, 1 / (1 + _AVERAGED_SHARE * step))
         self.steps_done = step
-        return loss.detach()
+        return torch.stack(losses).mean()
 
     def state_dict(self) -> State:
         return {
             "steps_done": self.steps_done,
-            "preset": asdict(self.network.preset),
+            "preset": self.network.preset.title,
             "network": self.network.state_dict(),
+            "learner": self._learner.state_dict(),
+            "optimizer_name": self.recipe.optimizer,
             "optimizer": self._optimizer.state_dict(),
         }
+
+
+def trained_network(state: State) -> Quark:
+    """The network that draws for the run whose state this is."""
+    network = Quark(BY_TITLE[state["preset"]])
+    network.load_state_dict(state["network"])
+    return network
+
+
+def _side_by_side(batch: int) -> Callable[..., Iterable[tuple[Tensor, Tensor]]]:
+    """A `map` that gives each crop its own cores. A crop's operations are too small to share out well."""
+    threads = torch.get_num_threads()
+    workers = min(batch, threads)
+
+    def take_a_share() -> None:
+        torch.get_num_threads()  # Its first call in a thread resets that thread's count.
+        torch.set_num_threads(threads // workers)
+
+    pool = ThreadPoolExecutor(workers, initializer=take_a_share)
+
+    def mapped(function: Callable[[int], tuple[Tensor, Tensor]], numbers: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
+        results = list(pool.map(function, numbers))
+        torch.set_num_threads(threads)  # Or threads that start later would get a worker's count.
+        return results
+
+    return mapped if workers > 1 else map

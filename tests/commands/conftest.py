@@ -52,3 +52,15 @@ def in_process(monkeypatch):
         entry_points(group="console_scripts")[name].load()()
 
     return call
+
+
+@pytest.fixture
+def ns_train(in_process, capture_folder, tmp_path):
+    """Trains into tmp_path, and returns the checkpoints' folder."""
+
+    def train(method, steps, *flags, name="run", data=capture_folder):
+        place = "--output-dir", tmp_path / "out", "--experiment-name", "x", "--timestamp", name
+        in_process("ns-train", method, "--data", data, *place, "--vis", "none", "--max-num-iterations", steps, *flags)
+        return tmp_path / "out/x" / method / name / "nerfstudio_models"
+
+    return train

@@ -10,18 +10,6 @@ from ns_common.host.checkpoint import list_checkpoints
 from quark_ns.cuda.build import library
 
 
-@pytest.fixture
-def ns_train(in_process, capture_folder, tmp_path):
-    """Trains into tmp_path, and returns the checkpoints' folder."""
-
-    def train(method, steps, *flags, name="run", data=capture_folder):
-        place = "--output-dir", tmp_path / "out", "--experiment-name", "x", "--timestamp", name
-        in_process("ns-train", method, "--data", data, *place, "--vis", "none", "--max-num-iterations", steps, *flags)
-        return tmp_path / "out/x" / method / name / "nerfstudio_models"
-
-    return train
-
-
 def state(folder):
     (path,) = folder.iterdir()
     return torch.load(path, weights_only=True)["pipeline"]["state"]
@@ -36,7 +24,7 @@ def test_load_dir_goes_on_learning(ns_train, config):
     untouched, before = contents(config.parent), state(earlier)
     flags = ["--pipeline.model.sh-degree-interval", 200] if method == "quark-gs" else []
     after = state(ns_train(method, before["steps_done"] + 10, "--load-dir", earlier, *flags))
-    part, name = ("gaussians", "sh") if method == "quark-gs" else ("network", "start")
+    part, name = ("gaussians", "sh") if method == "quark-gs" else ("learner", "start")
     assert after["steps_done"] == before["steps_done"] + 10
     assert 0 < (after[part][name] - before[part][name]).abs().max() < 0.2
     assert contents(config.parent) == untouched
@@ -61,8 +49,8 @@ def test_a_signal_saves_and_the_same_command_finishes_the_run(start, ns_train, c
 
 @pytest.mark.parametrize("method", ["quark-ldm-paper", "quark-ldm-paper-plus"])
 def test_the_papers_networks_train_and_render(ns_train, in_process, tmp_path, method):
-    folder = ns_train(method, 2, "--pipeline.model.crop", 32)
-    assert state(folder)["steps_done"] == 2 and state(folder)["preset"]["prior"] is None
+    folder = ns_train(method, 2, "--pipeline.model.crop", 32, "--pipeline.model.batch", 2)
+    assert state(folder)["steps_done"] == 2 and state(folder)["preset"].endswith("without the matching prior")
     in_process("ns-render", "dataset", "--load-config", folder.with_name("config.yml"), "--output-path", tmp_path / "r")
     assert len(list((tmp_path / "r/test/rgb").iterdir())) == 3
 
@@ -100,11 +88,11 @@ def truncate(path):
     [
         (shutil.rmtree, "does not exist"),
         (lambda folder: (folder / "transforms.json").unlink(), "has no transforms.json"),
-        (lambda folder: truncate(folder / "transforms.json"), "Cannot read the capture"),
+        (lambda folder: truncate(folder / "transforms.json"), r"transforms\.json is not valid JSON"),
         (lambda folder: (folder / "transforms.json").write_text('{"frames": []}'), "no usable photo"),
         (lambda folder: shutil.rmtree(folder / "images"), "no usable photo"),
         (lambda folder: truncate(folder / "images/0005.png"), r"Cannot read .*0005\.png"),
-        (lambda folder: truncate(folder / "sparse_pc.ply"), r"Cannot read .*sparse_pc\.ply"),
+        (lambda folder: truncate(folder / "sparse_pc.ply"), r"sparse_pc\.ply"),
     ],
 )
 def test_a_broken_capture_gets_one_message_and_no_run(ns_train, capture_folder, tmp_path, method, damage, message):

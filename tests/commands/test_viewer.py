@@ -13,6 +13,7 @@ from nerfstudio.configs.base_config import ViewerConfig
 from playwright.sync_api import expect, sync_playwright
 
 from ns_common.host.config import RunConfig
+from ns_common.procedural.folder import write_folder
 
 QUIET = "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 CANVAS = {"x": 20, "y": 80, "width": 480, "height": 460}
@@ -43,6 +44,12 @@ def browse(start):
 
 def field(page, label):
     return page.locator(f"xpath=//label[normalize-space()='{label}']/ancestor::div[.//input][1]//input").first
+
+
+def slider(page, label):
+    return page.locator(
+        f"xpath=//label[normalize-space()='{label}']/ancestor::div[.//input][1]//input[not(@type='hidden')]"
+    )
 
 
 def wait_for_picture(page, path, accept):
@@ -84,11 +91,26 @@ def test_ns_viewer_shows_each_output(browse, config, tmp_path):
         expect(field(page, "Sources")).to_have_value(re.compile(r"(\d{4}\.png(, )?){8}"))
         assert not {"0000.png", "0008.png", "0016.png"} & set(field(page, "Sources").input_value().split(", "))
         show(page, "rgb")
-        layer = page.locator(
-            "xpath=//label[normalize-space()='Layer']/ancestor::div[.//input][1]//input[not(@type='hidden')]"
-        )
-        layer.fill("4")
+        slider(page, "Layer").fill("4")
         settled(page, tmp_path / "layer.png", pictures)
+
+
+def test_quark_view_needs_no_run_and_plays_a_moving_scene(browse, film, tmp_path, monkeypatch):
+    write_folder(film, tmp_path / "film")
+    monkeypatch.chdir(tmp_path)
+    before, page = sorted(tmp_path.rglob("*")), browse("quark", "view", "film")
+    assert sorted(tmp_path.rglob("*")) == before
+    wait_for_picture(page, tmp_path / "rgb.png", lambda picture: picture.std() > 20)
+    first, last = (re.compile(rf"^(({names})\.png(, )?){{5}}$") for names in ("000[0-4]", "001[0-4]"))
+    expect(field(page, "Sources")).to_have_value(first)
+    slider(page, "Time").fill("1")
+    expect(field(page, "Sources")).to_have_value(last, timeout=30_000)
+    field(page, "Play").check()
+    for instant in first, last:
+        page.wait_for_function(
+            "([input, names]) => RegExp(names).test(input.value)",
+            arg=[field(page, "Sources").element_handle(), instant.pattern],
+        )
 
 
 @pytest.mark.parametrize("method", ["quark-gs", "quark-ldm"])

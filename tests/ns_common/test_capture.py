@@ -33,12 +33,14 @@ from gs_ns.recipe import Recipe
 from gs_ns.training import SplatTraining
 from ns_common.capture import Capture
 from ns_common.training import Plan
-from quark_ns.network.presets import PRESETS
-from quark_ns.training import recipe, training
+from quark_ns.scene import Scene
+from quark_ns.training import fine_tuning, recipe
+from quark_ns.weights import load_weights
 
 capture = Capture.load(sys.argv[1])
 assert SplatTraining(capture, Recipe(), Plan(9)).step() > 0
-assert training.QuarkTraining(capture, PRESETS["small"], recipe.Recipe(), Plan(9)).step() > 0
+network = load_weights()
+assert fine_tuning.FineTuning(network, Scene(capture, network.preset), recipe.Recipe(), Plan(9)).step() > 0
 """
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "capture"]).returncode == 0
 

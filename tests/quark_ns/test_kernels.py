@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 
+from benchmarks import plain_kernels
 from ns_common.metrics import psnr
 from ns_common.photo import Photo
 from ns_common.procedural.courtyard import courtyard
@@ -15,11 +15,11 @@ from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK
 from quark_ns.cuda import build, kernels
 from quark_ns.frustum import Frustum
-from quark_ns.ldm import LayeredDepthMap, positions, project
+from quark_ns.ldm import LayeredDepthMap, positions
 from quark_ns.network.presets import PRESETS
 from quark_ns.renderer import render
 from quark_ns.scene import Scene
-from quark_ns.sources import FEATHER, UNSEEN, to_texture
+from quark_ns.textures import Textures
 
 BUILDS = ["DEFAULT", "AVX2", "AVX512"]
 BEST = torch.backends.cpu.get_cpu_capability()
@@ -36,7 +36,16 @@ def sources_for(split, views, size=None):
     capture, camera, _ = split
     scene = Scene(capture, PRESETS["small"])
     frustum = scene.frustum(camera.resized(*size) if size else camera)
-    return scene.sources(frustum, scene.nearest(frustum)[:views])
+    sources, rng = scene.sources(frustum, scene.choose(camera).ranking[:views]), np.random.default_rng(views)
+    smaller = textures_of(sources.textures[0].photo.resized(38, 40))
+    gains, fades = rng.uniform(0.95, 1.05, (views, 3)), np.linspace(1, 0.1, views)
+    return replace(
+        sources, textures=[*sources.textures[:-1], smaller] if views > 2 else sources.textures, gains=gains, fades=fades
+    )
+
+
+def textures_of(photo):
+    return Textures(photo, (8, 8), torch.device("cpu"))
 
 
 def random_ldm(layers, views, height, width):
@@ -48,64 +57,80 @@ def random_ldm(layers, views, height, width):
     ("layers", "views", "grid", "size"),
     [(6, 8, (18, 32), (112, 80)), (1, 1, (1, 1), (5, 3)), (3, 5, (21, 37), (37, 21)), (8, 2, (40, 50), (19, 33))],
 )
-def test_the_compositor_agrees_with_the_differentiable_renderer(split, layers, views, grid, size):
+@pytest.mark.parametrize("banded", [True, False])
+def test_the_compositor_agrees_with_pytorch(split, layers, views, grid, size, banded):
     sources, ldm = sources_for(split, views, size), random_ldm(layers, views, *grid)
-    sources = replace(sources, photos=[sources.photos[0][::2, ::3].contiguous(), *sources.photos[1:]])
-    ours, twin = kernels.composite(ldm, sources, BACKGROUND), render(ldm, sources, BACKGROUND)
-    torch.testing.assert_close(ours.colour, twin.colour, atol=1 / 255, rtol=0)
-    torch.testing.assert_close(ours.alpha, twin.alpha, atol=3e-4, rtol=0)
-    torch.testing.assert_close(ours.depth * ours.alpha, twin.depth * twin.alpha, atol=3e-3, rtol=1e-3)
+    if not banded:
+        ldm = replace(ldm, depth_logits=ldm.depth_logits.sigmoid(), banded=False, focus=torch.randn(3, *grid) / 3)
+    ours, twin = kernels.composite(ldm, sources), plain_kernels.composite(ldm, sources)
+    torch.testing.assert_close(ours[:5], twin[:5], atol=1 / 255, rtol=0)
+    torch.testing.assert_close(ours[4] * ours[5], twin[4] * twin[5], atol=5e-3, rtol=1e-3)
+    for_training = replace(ldm, alpha_logits=ldm.alpha_logits.clone().requires_grad_())
+    torch.testing.assert_close(
+        *(render(one, sources, BACKGROUND).colour for one in (ldm, for_training)), atol=2 / 255, rtol=0
+    )
+
+
+@pytest.mark.parametrize(("views", "size"), [(8, (112, 80)), (3, (19, 7))])
+def test_the_blends_gradients_agree_with_autograd(split, views, size):
+    sources, ldm = sources_for(split, views, size), random_ldm(3, views, *size[::-1])
+    given = positions(ldm.depth_logits).requires_grad_(), ldm.blend_logits.clone().requires_grad_()
+    wanted = torch.randn(3, 3, *size[::-1], generator=torch.Generator().manual_seed(0))
+    ours, twin = (
+        torch.autograd.grad(one.blend(sources, *given)[:, :3], given, wanted) for one in (kernels, plain_kernels)
+    )
+    for own, expected in zip(ours, twin, strict=True):
+        # A sample that rounding moves across a texel's edge has another slope.
+        assert (
+            expected.abs().mean() > 1e-3 and (~torch.isclose(own, expected, rtol=1e-2, atol=1e-3)).float().mean() < 2e-3
+        )
 
 
 def test_the_true_geometry_gives_the_true_picture(split):
     _, camera, photo = split
     depth = torch.from_numpy(trace(courtyard(np.random.default_rng(0)), camera)[1])
-    sources = replace(sources_for(split, 2), frustum=Frustum(camera, 1.0, 20.0))
+    sources = replace(
+        sources_for(split, 2), frustum=Frustum(camera, 1.0, 20.0), fades=np.ones(2), gains=np.ones((2, 3))
+    )
     within = 4 * (1 / depth - 1 / 20) / (1 - 1 / 20) - torch.arange(4)[:, None, None]
     depth_logits = (2 * within.clamp(1e-4, 1 - 1e-4) - 1).atanh()
     ldm = LayeredDepthMap(depth_logits, torch.where(within >= 0, 20.0, -20.0), torch.zeros(4, 2, *depth.shape))
-    drawn = kernels.composite(ldm, sources, BLACK)
+    drawn = render(ldm, sources, BLACK)
     torch.testing.assert_close(drawn.depth, depth, rtol=1e-3, atol=0)
     assert psnr(drawn.colour, photo.over(BLACK)) > 26
-    wrong = kernels.composite(ldm, replace(sources, frustum=Frustum(camera, 0.5, 20.0)), BLACK)
+    wrong = render(ldm, replace(sources, frustum=Frustum(camera, 0.5, 20.0)), BLACK)
     assert psnr(wrong.colour, photo.over(BLACK)) < 21
 
 
 def test_masked_pixels_are_never_blended_in(split):
     sources = sources_for(split, 2)
     red, green = (torch.tensor(colour).byte().expand(80, 112, 3) for colour in ((255, 0, 0), (0, 255, 0)))
-    photos = [to_texture(Photo(red, torch.zeros(80, 112, dtype=torch.bool))), to_texture(Photo(green))]
+    photos = [textures_of(Photo(red, torch.zeros(80, 112, dtype=torch.bool))), textures_of(Photo(green))]
     ldm = LayeredDepthMap(torch.zeros(1, 1, 1), torch.full((1, 1, 1), 20.0), torch.tensor([9.0, 0]).view(1, 2, 1, 1))
-    colour = kernels.composite(ldm, replace(sources, photos=photos), BLACK).colour
+    colour = render(ldm, replace(sources, textures=photos), BLACK).colour
     torch.testing.assert_close(colour, Photo(green).over(BLACK))
 
 
 def test_logits_that_are_not_numbers_read_nothing_outside_the_photos(split):
     ldm = random_ldm(3, 4, 9, 20)
     ldm.depth_logits[:], ldm.blend_logits[:, 0] = torch.nan, torch.inf
-    assert kernels.composite(ldm, sources_for(split, 4), BLACK).alpha.isfinite().all()
+    assert kernels.composite(ldm, sources_for(split, 4))[4].isfinite().all()
 
 
-def compare_in_torch(sources, layers):
-    grid = project(layers.new_tensor(sources.warps), layers)
-    photos = torch.stack(list(sources.reduced)).permute(0, 3, 1, 2)[:, :3] / 255
-    colours = F.grid_sample(photos, grid.flatten(1, 2), padding_mode="border", align_corners=False).unflatten(
-        2, grid.shape[1:3]
+@pytest.mark.parametrize(("views", "layers"), [(8, 5), (3, 7), (1, 2)])
+def test_the_matching_kernels_agree_with_pytorch(split, views, layers):
+    sources, at = sources_for(split, views), positions(random_ldm(layers, 1, 13, 19).depth_logits)
+    weights = np.random.default_rng(0).uniform(0.01, 1, (kernels.WEIGHTINGS, views))
+    torch.testing.assert_close(
+        kernels.match(sources, at, weights), plain_kernels.match(sources, at, weights), atol=2e-4, rtol=0
     )
-    seen = ((1 - grid.abs().amax(-1)) / (2 * FEATHER)).clamp(UNSEEN, 1)
-    shares = seen * layers.new_tensor(sources.closeness).view(-1, 1, 1, 1)
-    shares = shares / shares.sum(0)
-    differences = (colours - (shares[:, None] * colours).sum(0)).abs().mean(1).clamp(max=0.15)
-    cost = (shares * differences).sum(0) / (1 - shares.square().sum(0)).clamp(min=0.02)
-    return torch.lerp(torch.tensor(0.1), cost, (seen.sum(0) - 1).clamp(0, 1)), differences
+    expected = plain_kernels.disagreement(sources, at)
+    for count in 1, kernels.VIEW_FEATURES:
+        torch.testing.assert_close(kernels.disagreement(sources, at, count), expected[:, :, :count], atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("views", "planes"), [(8, 48), (3, 7), (1, 5)])
-def test_the_matching_kernels_agree_with_pytorch(split, views, planes):
-    sources = sources_for(split, views)
-    flat = positions(torch.zeros(planes, 13, 19))
-    expected = compare_in_torch(sources, flat)[0].permute(1, 2, 0)
-    torch.testing.assert_close(kernels.sweep(sources, 19, 13, planes), expected, atol=2e-4, rtol=0)
-    layers = positions(random_ldm(3, 1, 13, 19).depth_logits)
-    expected = compare_in_torch(sources, layers)[1].transpose(0, 1)
-    torch.testing.assert_close(kernels.disagreement(sources, layers), expected, atol=2e-4, rtol=0)
+@pytest.mark.parametrize(("hypotheses", "count", "grid"), [(96, 16, (5, 21)), (16, 4, (9, 40)), (2, 1, (1, 1))])
+def test_the_quantiles_agree_with_pytorch(hypotheses, count, grid):
+    at, logits = torch.rand(2, hypotheses, *grid, generator=torch.Generator().manual_seed(0))
+    given = at.sort(0).values, (9 * logits).softmax(0), count, 2 * grid[0], 2 * grid[1]
+    torch.testing.assert_close(kernels.quantiles(*given), plain_kernels.quantiles(*given), atol=1e-4, rtol=0)

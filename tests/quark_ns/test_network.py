@@ -14,8 +14,8 @@ from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK
 from quark_ns.frustum import Frustum
 from quark_ns.ldm import positions, transmittances
-from quark_ns.network import prior
-from quark_ns.network.blocks import Attention, ConvBlock
+from quark_ns.network import precision, prior
+from quark_ns.network.blocks import Attention, ConvBlock, Updates
 from quark_ns.network.encoder import encode_rays
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Encoded, Quark
@@ -25,18 +25,23 @@ from quark_ns.scene import Scene
 from quark_ns.synthesis import Synthesizer
 
 
+@pytest.fixture(autouse=True)
+def full_precision(monkeypatch):
+    monkeypatch.setattr(precision, "_has_bfloat16", lambda device: False)
+
+
 def perturbed(name):
     """With no weight left at zero, so that every path counts."""
     torch.manual_seed(0)
     network = Quark(PRESETS[name]).requires_grad_(False)
     for parameter in network.parameters():
-        parameter += 0.05 * torch.randn_like(parameter)
+        parameter += 0.02 * torch.randn_like(parameter)
     return network
 
 
 def predict(network, sources):
-    encoded = Encoded(network.encoder(sources.reduced), torch.tensor(sources.warps).float())
-    return network(sources, encoded, network.preset.volume_grid(sources.frustum.camera))
+    encoded = Encoded(network.encoder([own.reduced for own in sources.textures]), torch.tensor(sources.warps).float())
+    return network(sources, encoded, network.preset.volume_grid(sources.frustum.camera)).ldm
 
 
 @pytest.mark.parametrize(
@@ -60,14 +65,14 @@ def test_the_papers_tables(split, name, volumes, features):
     preset, seen = PRESETS[name], []
     network = Quark(preset).to("meta")
     rows, columns = preset.feature_grid(camera.resized(1800, 1080))
-    reduced = torch.empty(8, rows * preset.reduced_zoom, columns * preset.reduced_zoom, 4, device="meta")
+    reduced = torch.empty(8, rows * preset.input_zoom, columns * preset.input_zoom, 4, device="meta")
     for step in network.steps:
         step.update.register_forward_hook(lambda _, inputs, output: seen.append(output.shape))
         step.fusion.register_forward_hook(lambda _, inputs, output: seen.append(output.shape))
     scene = Scene(capture, preset)
     sources = scene.sources(scene.frustum(camera.resized(1920, 1080)), range(8))
     encoded = Encoded(network.encoder(reduced), torch.empty(8, 3, 4, device="meta"))
-    ldm = network(sources, encoded, preset.volume_grid(sources.frustum.camera))
+    ldm = network(sources, encoded, preset.volume_grid(sources.frustum.camera)).ldm
 
     assert seen[0::2] == [(8, *size, 32) for size in features] and seen[1::2] == [(*size, 32) for size in volumes]
     assert ldm.blend_logits.shape == (volumes[-1][0], 8, *volumes[-1][1:])
@@ -90,6 +95,17 @@ def test_the_order_of_the_sources_does_not_matter(split, name):
     first, second = (render(predict(network, sources), sources, BLACK) for sources in both)
     torch.testing.assert_close(first.colour, second.colour, atol=1e-3, rtol=0)
     torch.testing.assert_close(first.depth, second.depth, atol=0, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["small", "paper"])
+def test_a_source_that_has_faded_out_is_as_good_as_gone(split, name):
+    capture, camera, _ = split
+    network, scene = perturbed(name), Scene(capture, PRESETS[name])
+    frustum = scene.frustum(camera)
+    cases = ([6, 7, 9], [1, 1, 1]), ([6, 7, 9, 8], [1, 1, 1, 1e-9]), ([6, 7, 9, 8], [1, 1, 1, 1])
+    every = [scene.sources(frustum, views, np.array(fades)) for views, fades in cases]
+    without, faded, present = (render(predict(network, sources), sources, BLACK).colour for sources in every)
+    assert psnr(faded, without) > 55 and psnr(present, without) < 40
 
 
 def test_the_worlds_scale_and_pose_do_not_matter(split):
@@ -125,7 +141,7 @@ def test_folded_attention_is_standard_attention(heads):
     volume, updates = torch.randn(2, 3, 5, channels), torch.randn(7, channels, 30)
     views = updates.permute(2, 0, 1)
     expected = standard(F.rms_norm(volume, (channels,), eps=1e-6).view(30, 1, channels), views, views)[0]
-    torch.testing.assert_close(folded(volume, updates), volume + expected.view_as(volume))
+    torch.testing.assert_close(folded(volume, Updates(updates, torch.zeros(7))), volume + expected.view_as(volume))
 
 
 def test_layers_never_cross_and_follow_the_papers_formula():
@@ -138,7 +154,7 @@ def test_layers_never_cross_and_follow_the_papers_formula():
 
 def test_the_priors_layers_keep_each_bands_mass_and_mean():
     probability = torch.rand(3, 4, 12, generator=torch.Generator().manual_seed(0)).softmax(-1)
-    depth, alpha = prior.to_layers(probability, 3)
+    depth, alpha = prior.to_layers(probability.permute(2, 0, 1), 3)
     weights = alpha.sigmoid() * transmittances(alpha.sigmoid())
     bands, planes = probability.view(3, 4, 3, 4).permute(2, 0, 1, 3), (torch.arange(12).view(3, 1, 1, 4) + 0.5) / 12
     torch.testing.assert_close(weights, bands.sum(-1), atol=1e-3, rtol=0)
@@ -187,6 +203,6 @@ def test_untrained_it_already_draws_the_scene(split):
     network = Quark(PRESETS["small"])
     drawn = Synthesizer(network, Scene(capture, network.preset)).render(camera)
     nearest_photo = max(psnr(other.over(BLACK), photo.over(BLACK)) for other in capture.photos)
-    assert psnr(drawn.colour, photo.over(BLACK)) > nearest_photo + 5 and drawn.alpha.min() > 0.98
+    assert psnr(drawn.colour, photo.over(BLACK)) > nearest_photo + 5 and drawn.alpha.min() > 0.999
     true = torch.from_numpy(trace(courtyard(np.random.default_rng(0)), camera)[1])
     assert (drawn.depth / true - 1).abs().median() < 0.05

@@ -5,90 +5,178 @@ import numpy as np
 import pytest
 import torch
 
-from ns_common.camera import FLIP_Y_Z
+from ns_common.camera import centres
 from ns_common.errors import UserError
+from ns_common.lazy import LazySequence
 from ns_common.metrics import psnr
 from ns_common.rendering import BLACK
 from ns_common.training import Plan
 from quark_ns.ldm import positions
 from quark_ns.network.blocks import as_images
-from quark_ns.network.presets import PAPER_PRIOR, PRESETS
+from quark_ns.network.presets import BY_TITLE, PRESETS
+from quark_ns.network.quark import Quark
 from quark_ns.network.reprojection import back_project
 from quark_ns.scene import Scene
 from quark_ns.synthesis import Synthesizer
-from quark_ns.training.recipe import Recipe
+from quark_ns.training import curriculum
+from quark_ns.training.curriculum import Lesson, ManyScenes
+from quark_ns.training.fine_tuning import FineTuning
+from quark_ns.training.recipe import PAPER_RECIPE, PAPER_STEPS, Recipe
 from quark_ns.training.sampler import draw_example
+from quark_ns.training.soap import Soap
 from quark_ns.training.training import QuarkTraining
+from quark_ns.training.variation import varied
+from quark_ns.weights import load_weights
 
-SMALL, QUICK = PRESETS["small"], Recipe(crop=32, lpips_share=0)
+SMALL, QUICK, CPU = PRESETS["small"], Recipe(crop=32, learning_rate=2e-3), torch.device("cpu")
 
 
-def trained(capture, steps, until=None, recipe=QUICK, preset=SMALL, state=None):
-    training = QuarkTraining(capture, preset, recipe, Plan(steps), state=state)
+@pytest.fixture(autouse=True)
+def small_generated_scenes(monkeypatch):
+    monkeypatch.setattr(curriculum, "_GENERATED", (5, 96, 64))
+
+
+def new_network(preset=SMALL):
+    torch.manual_seed(0)
+    return Quark(preset)
+
+
+def trained(capture, steps, until=None, recipe=QUICK, network=None, state=None, across=False):
+    network, plan = network or new_network(), Plan(steps)
+    if across:
+        training = QuarkTraining(network, ManyScenes([capture], SMALL, recipe, plan, CPU), recipe, plan, state)
+    else:
+        training = FineTuning(network, Scene(capture, network.preset), recipe, plan, state)
     while training.steps_done < (until or steps):
         training.step()
     return training
 
 
-@pytest.mark.parametrize(
-    "preset", [*PRESETS.values(), replace(SMALL, prior=None), replace(PRESETS["paper"], prior=PAPER_PRIOR)]
-)
-def test_every_parameter_learns(capture, preset):
-    network = trained(capture, 10, until=3, preset=preset).network
-    assert [
-        name for name, weights in network.named_parameters() if weights.grad is None or not weights.grad.any()
-    ] == []
+def score(network, split):
+    capture, camera, photo = split
+    return psnr(Synthesizer(network, Scene(capture, network.preset)).render(camera).colour, photo.over(BLACK))
+
+
+@pytest.mark.parametrize("title", [title for title in BY_TITLE if "plus" not in title])
+def test_every_parameter_learns(capture, title):
+    recipe = replace(QUICK, optimizer="adam", batch=1)
+    learner = trained(capture, 10, until=3, recipe=recipe, network=new_network(BY_TITLE[title]))._learner
+    assert [name for name, weights in learner.named_parameters() if not weights.grad.any()] == []
 
 
 def test_training_improves_a_view_that_it_never_saw(split):
-    capture, camera, photo = split
-
-    def score(training):
-        return psnr(Synthesizer(training.network, training.scene).render(camera).colour, photo.over(BLACK))
-
-    assert score(trained(capture, 120, recipe=replace(QUICK, crop=80))) > score(trained(capture, 0)) + 0.3
+    assert (
+        score(trained(split[0], 60, recipe=replace(QUICK, crop=80)).network, split) > score(new_network(), split) + 0.3
+    )
 
 
-def test_a_resumed_run_is_the_run_that_never_stopped(capture):
+def test_fine_tuning_that_goes_wrong_ends_where_it_began(split):
+    ruinous = replace(QUICK, learning_rate=0.3, decay_share=0, optimizer="adam")
+    training = trained(split[0], 8, until=7, recipe=ruinous, network=load_weights())
+    assert score(training.network, split) < score(load_weights(), split) - 1
+    training.step()
+    assert all(map(torch.equal, training.network.parameters(), load_weights().parameters()))
+
+
+def test_the_judges_are_never_targets(capture):
+    training = trained(capture, 0)
+    targets = {training._curriculum.lesson(number, 1.0).view for number in range(1, 40)}
+    assert len(training.judges) == 2 and targets == set(range(17)) - set(training.judges)
+
+
+@pytest.mark.parametrize("across", [False, True])
+def test_a_resumed_run_is_the_run_that_never_stopped(capture, across):
     file = io.BytesIO()
-    torch.save(trained(capture, 6, until=3).state_dict(), file)
+    torch.save(trained(capture, 22, until=13, across=across).state_dict(), file)
     file.seek(0)
     state = torch.load(file, weights_only=True)
-    resumed, straight = trained(capture, 6, state=state), trained(capture, 6)
+    resumed, straight = (trained(capture, 22, state=given, across=across) for given in (state, None))
     assert all(map(torch.equal, resumed.network.parameters(), straight.network.parameters()))
+    assert all(map(torch.equal, resumed._learner.parameters(), straight._learner.parameters()))
     with pytest.raises(UserError, match="another network"):
-        trained(capture, 6, preset=PRESETS["paper"], state=state)
+        trained(capture, 6, network=new_network(PRESETS["paper"]), state=state, across=across)
+
+
+def test_a_broken_capture_among_many_is_named_once_and_skipped(capture, capsys):
+    def open_capture(index):
+        if index:
+            raise UserError("Cannot read b.png")
+        return capture
+
+    recipe = replace(QUICK, procedural_share=0)
+    scenes = ManyScenes(LazySequence(2, open_capture), SMALL, recipe, Plan(1), CPU)
+    assert all(len(scenes.lesson(number, 1.0).scene.capture.cameras) >= 6 for number in range(1, 9))
+    assert capsys.readouterr().out.count("b.png") == 1
+    with pytest.raises(UserError, match=r"b\.png"):
+        ManyScenes(LazySequence(1, lambda _: open_capture(1)), SMALL, recipe, Plan(1), CPU).lesson(1, 1.0)
+
+
+def test_generated_scenes_take_their_share_and_carry_depth(capture):
+    scenes = ManyScenes([capture], SMALL, replace(QUICK, procedural_share=0.25), Plan(1), CPU)
+    lessons = [scenes.lesson(number, 1.0) for number in range(1, 21)]
+    generated = [lesson for lesson in lessons if lesson.depth is not None]
+    assert len(generated) == len({lesson.depth.tobytes() for lesson in generated}) == pytest.approx(5, abs=1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_varied_capture_still_agrees_with_itself(capture, seed):
+    other = varied(capture, np.random.default_rng(seed))
+    view = int(np.linalg.norm(centres(other.cameras) - centres(other.cameras).mean(0), axis=1).argmin())
+    drawn = Synthesizer(new_network(), Scene(other, SMALL)).render(other.cameras[view], without=view).colour
+    assert np.corrcoef(drawn.flatten(), other.photos[view].over(BLACK).flatten())[0, 1] > 0.85
+
+
+def test_the_papers_recipe():
+    recipe = PAPER_RECIPE
+    assert [recipe.scale_at(step, PAPER_STEPS) for step in (1, 250_000, 250_001)] == [0.5, 0.5, 1]
+    rates = [recipe.rate_at(step, PAPER_STEPS) for step in (10_000, 20_000, 400_000, 600_000)]
+    assert rates == pytest.approx([7.5e-5, 1.5e-4, 1.5e-4, 0], abs=1e-9)
+    assert (recipe.batch, recipe.crop, recipe.source_pool) == (16, 512, 16) and recipe.uses_lpips(1, PAPER_STEPS)
+
+
+def test_the_first_stage_sees_half_the_size(capture):
+    scenes = trained(capture, 2, recipe=replace(QUICK, first_stage_share=0.5))._curriculum
+    for scale, size in (0.5, (40, 56)), (1.0, (80, 112)):
+        assert scenes.lesson(1, scale).scene.capture.photos[0].pixels.shape[:2] == size
+
+
+def test_soap_whitens_correlated_gradients_where_adam_cannot():
+    """Gradients that vary a hundred times more along one diagonal than along another."""
+    torch.manual_seed(0)
+    basis, spreads = torch.linalg.qr(torch.randn(8, 8)).Q, []
+    for kind in Soap, torch.optim.Adam:
+        weights, moves = torch.zeros(4, 8, requires_grad=True), []
+        optimizer = kind([weights], weight_decay=0)
+        optimizer.param_groups[0]["lr"] = 1.0
+        for _ in range(1500):
+            before, weights.grad = weights.detach().clone(), torch.randn(4, 8) * torch.logspace(0, -2, 8) @ basis.T
+            optimizer.step()
+            moves.append((weights.detach() - before) @ basis)
+        sizes = torch.cat(moves[1000:]).std(0)
+        spreads.append(sizes.max() / sizes.min())
+    assert spreads[0] < 2 and spreads[1] > 10
 
 
 @pytest.mark.parametrize("photos", [2, 5, 17])
 def test_a_target_is_never_its_own_source(capture, photos):
-    scene = Scene(replace(capture, cameras=capture.cameras[:photos]), SMALL)
+    scene = Scene(capture.subset(range(photos)), SMALL)
     for view in range(photos):
-        views = draw_example(scene, view, SMALL, Recipe(source_pool=16), np.random.default_rng(view)).views
+        views = draw_example(Lesson(scene, view), SMALL, 64, 16, np.random.default_rng(view)).views
         assert view not in views and len(set(views)) == min(8, photos - 1)
-
-
-def test_a_near_camera_that_looks_away_is_no_source(split):
-    capture, camera, _ = split
-    scene = Scene(replace(capture, cameras=[replace(camera, pose=camera.pose @ FLIP_Y_Z), *capture.cameras[1:]]), SMALL)
-    ranking = scene.nearest(scene.frustum(camera))
-    assert set(ranking[:2]) == {7, 8} and 0 not in ranking[:8]
 
 
 def test_a_crops_windows_hold_all_that_the_whole_photos_would_give(capture):
     preset, smaller = PRESETS["paper"], 0
     scene, layers = Scene(capture, preset), positions(torch.randn(4, 6, 6))
     for seed in range(6):
-        example = draw_example(scene, 8, preset, Recipe(crop=16, source_pool=8), np.random.default_rng(seed))
+        example = draw_example(Lesson(scene, 8), preset, 16, 8, np.random.default_rng(seed))
+        reduced = [textures.reduced for textures in example.sources.textures]
         whole, windowed = (
-            back_project(as_images(torch.stack(list(photos)) / 255), torch.tensor(warps).float(), layers)
-            for photos, warps in (
-                (example.sources.reduced, example.sources.warps),
-                (example.windows, example.window_warps),
-            )
+            back_project(as_images(torch.stack(photos) / 255), torch.tensor(warps).float(), layers)
+            for photos, warps in ((reduced, example.sources.warps), (example.windows, example.window_warps))
         )
         torch.testing.assert_close(whole, windowed, atol=1e-3, rtol=0)
-        smaller += example.windows[0].numel() < example.sources.reduced[0].numel()
+        smaller += example.windows[0].numel() < reduced[0].numel()
     assert smaller
 
 

@@ -1,0 +1,1 @@
+"""The layouts in which captures come, each read into one `Listing`."""

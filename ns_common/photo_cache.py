@@ -1,0 +1,28 @@
+"""Keeping decoded photos within a budget of memory."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from threading import Lock
+
+from ns_common.photo import Photo
+
+
+class PhotoCache:
+    """The photo that has gone unused the longest makes room."""
+
+    def __init__(self, budget: float) -> None:
+        self.budget, self._held, self._lock = budget, 0, Lock()
+        self._photos: OrderedDict[Hashable, Photo] = OrderedDict()
+
+    def get(self, key: Hashable, read: Callable[[], Photo]) -> Photo:
+        with self._lock:
+            if key in self._photos:
+                self._photos.move_to_end(key)
+                return self._photos[key]
+        photo = read()
+        with self._lock:
+            if self._photos.setdefault(key, photo) is photo:
+                self._held += photo.bytes
+            while self._held > self.budget and self._photos:
+                self._held -= self._photos.popitem(last=False)[1].bytes
+        return photo
