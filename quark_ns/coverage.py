@@ -14,7 +14,7 @@ from quark_ns.sources import MAX_VIEWS
 
 _CANDIDATES = 48
 _SCALE_PENALTY, _LEAST_ANGLE, _UNCOVERED_ANGLE = 0.25, 0.01, 1.5
-_ROUNDS = 6
+_ROUNDS, _BOWING = 6, 0.5
 _FADE_RATIO = 2.0
 
 
@@ -54,7 +54,7 @@ class Coverage:
             if len(among) <= MAX_VIEWS:
                 return Choice(among[order].tolist(), np.ones(len(among)))
             kept = round(len(among) * (MAX_VIEWS / len(among)) ** (turn / _ROUNDS))
-            presence *= np.sqrt(worth / worth[order[kept - 1]]).clip(1e-3, 1)
+            presence *= (worth / worth[order[kept - 1]]).clip(1e-6, 1) ** _BOWING
         margins = np.log(worth[order[:MAX_VIEWS]] / worth[order[MAX_VIEWS]]) + 1e-6
         return Choice(among[order].tolist(), (margins / min(margins[1], np.log(_FADE_RATIO))).clip(max=1))
 

@@ -19,7 +19,8 @@ from quark_ns.rough_surface import rough_surface
 from quark_ns.sources import MAX_VIEWS, SourceViews
 from quark_ns.textures import Textures
 
-CACHED_VIEWS = 64
+CACHED_PIXELS = 100_000_000
+"""The photos whose textures are kept, at about 14 bytes a pixel."""
 _RANGE_MARGINS = 0.85, 1.3
 """Plain surfaces have no landmarks, and may lie nearer or farther than all that do."""
 
@@ -27,13 +28,18 @@ _RANGE_MARGINS = 0.85, 1.3
 class Scene:
     """Every photo of `capture` may be a source, so it must hold no held-out photo."""
 
-    def __init__(self, capture: Capture, preset: Preset, device: torch.device | str = "cpu") -> None:
+    def __init__(
+        self, capture: Capture, preset: Preset, device: torch.device | str = "cpu", cached_pixels: int = CACHED_PIXELS
+    ) -> None:
         self.capture, self.device = capture, torch.device(device)
         self._landmarks = find_landmarks(capture)
         self._times = np.array([camera.time or 0.0 for camera in capture.cameras])
         rows, columns = preset.feature_grid(capture.cameras[0])
         reduced, device = (columns * preset.input_zoom, rows * preset.input_zoom), self.device
-        textures = self.textures = lru_cache(CACHED_VIEWS)(lambda view: Textures(capture.photos[view], reduced, device))
+        self.cached_views = cached_pixels // max(camera.width * camera.height for camera in capture.cameras)
+        textures = self.textures = lru_cache(self.cached_views)(
+            lambda view: Textures(capture.photos[view], reduced, device)
+        )
         self._coverage = Coverage(capture.cameras, self._landmarks)
         self._exposures = Exposures(capture.cameras, lambda view: textures(view).photo, self._landmarks, self._coverage)
 

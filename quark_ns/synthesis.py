@@ -10,8 +10,8 @@ from ns_common.rendering import BLACK, Colour, Rendering
 from quark_ns.ldm import LayeredDepthMap
 from quark_ns.network.quark import Encoded, Quark
 from quark_ns.renderer import render
-from quark_ns.scene import CACHED_VIEWS, Scene
-from quark_ns.sources import SourceViews
+from quark_ns.scene import Scene
+from quark_ns.sources import MAX_VIEWS, SourceViews
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Synthesizer:
 
     def __init__(self, network: Quark, scene: Scene) -> None:
         self._network, self._scene = network, scene
-        self._features = lru_cache(CACHED_VIEWS)(lambda view: network.encoder([scene.textures(view).reduced]))
+        self._features = lru_cache(max(MAX_VIEWS, scene.cached_views))(
+            lambda view: network.encoder([scene.textures(view).reduced])
+        )
 
     def predict(self, target: Camera, without: int | None = None) -> Prediction:
         """`without` names a photo that may not be a source."""

@@ -8,6 +8,7 @@ from ns_common.photo import Photo
 from ns_common.procedural.courtyard import courtyard, photograph
 from ns_common.procedural.folder import write_folder
 from ns_common.procedural.tracer import trace
+from quark_ns.training import curriculum
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +41,8 @@ def film(capture):
         cameras += [replace(camera, time=time) for camera in capture.cameras[4:14:2]]
         photos += [Photo(torch.from_numpy(trace(solids, camera)[0])) for camera in cameras[-5:]]
     return replace(capture, cameras=cameras, photos=photos, names=capture.names[:15])
+
+
+@pytest.fixture(autouse=True)
+def small_generated_scenes(monkeypatch):
+    monkeypatch.setattr(curriculum, "_GENERATED", (5, 96, 64))

@@ -40,8 +40,6 @@ class QuarkModel(EngineModel):
         library(self.device)  # A missing compiler is reported now, not after training.
         config = self.config
         network = self._first_network(plan.seed, resumed=state is not None).to(self.device)
-        if state is not None and ("first" in state) == bool(others):
-            raise UserError("Of this run and its checkpoint, one is on a single capture and the other on many.")
         self.show(capture)
         if others:
             curriculum = ManyScenes(others, config.preset, config, plan, self.device)

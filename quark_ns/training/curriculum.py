@@ -1,7 +1,8 @@
 """Which photo of which scene each crop comes from. It follows from the crop's number, so a run needs no state."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
 
@@ -14,7 +15,7 @@ from ns_common.photo import Photo
 from ns_common.procedural.endless import Depth, random_capture
 from ns_common.training import Plan
 from quark_ns.network.presets import Preset
-from quark_ns.scene import Scene
+from quark_ns.scene import CACHED_PIXELS, Scene
 from quark_ns.training.recipe import Recipe
 from quark_ns.training.variation import neighbourhood, varied
 
@@ -50,6 +51,18 @@ class OneScene:
         return Lesson(self._scene(scale), self._targets[self._plan.view(number, len(self._targets))])
 
 
+@dataclass(frozen=True)
+class Mixture:
+    first: Curriculum
+    second: Curriculum
+    share: float
+    """Of the crops, spread evenly, that come from the first."""
+
+    def lesson(self, number: int, scale: float) -> Lesson:
+        before, firsts = math.ceil((number - 1) * self.share), math.ceil(number * self.share)
+        return self.first.lesson(firsts, scale) if firsts > before else self.second.lesson(number - firsts, scale)
+
+
 class ManyScenes:
     """A visit takes a few neighbouring photos of one capture, or a new generated scene, and gives several crops.
     Only a few are open at once, so memory does not grow with the number of captures."""
@@ -68,7 +81,8 @@ class ManyScenes:
             rng = np.random.default_rng([self._plan.seed, 2, slot, turn])
             # The golden ratio spreads the generated slots evenly among the others.
             capture, depths = self._first_readable(rng, (slot * 0.618034) % 1 < self._recipe.procedural_share)
-            self._open[slot] = (turn, scale), Scene(capture.scaled(scale), self._preset, self._device), depths
+            scene = Scene(capture.scaled(scale), self._preset, self._device, CACHED_PIXELS // _OPEN_VISITS)
+            self._open[slot] = (turn, scale), scene, depths
         _, scene, depths = self._open[slot]
         view = crop % len(scene.capture.cameras)
         return Lesson(scene, view, depths[view] if depths else None)
@@ -90,7 +104,8 @@ class ManyScenes:
         capture = neighbourhood(self._captures[int(rng.integers(len(self._captures)))], _PHOTOS_A_VISIT, rng)
         if len(capture.cameras) < 2:
             raise UserError(f"The capture of {capture.names[0]} has only one training photo.")
-        capture = replace(capture, photos=list(capture.photos))
+        for _ in capture.photos:  # An unreadable one is found now, while another capture can be drawn.
+            pass
         return varied(capture, rng) if self._recipe.varied else capture, None
 
     def _textures(self, rng: np.random.Generator) -> list[Photo]:

@@ -14,7 +14,7 @@ STEPS, PAPER_STEPS = 2000, 600_000
 class Recipe:
     optimizer: Literal["soap", "adam"] = "soap"
     """SOAP is Adam in the eigenbasis of each layer's gradients. It learns more from a step."""
-    learning_rate: float = 1e-3
+    learning_rate: float = 7e-4
     """After the warm-up. It falls to zero along a cosine."""
     warmup_share: float = 1 / 30
     """The share of the run over which the rate rises."""
@@ -29,9 +29,9 @@ class Recipe:
     source_pool: int = 9
     """Each crop draws its 8 sources from this many of the best views."""
     procedural_share: float = 0.6
-    """When training across captures, the share of the crops that come from generated scenes with true depth."""
+    """The share of the crops that come from generated scenes. On one capture, of those that are not its own."""
     varied: bool = True
-    """When training across captures, mirror, shrink, tint and thin them at random."""
+    """Mirror, shrink, tint and thin the captures at random. On one capture, for a part of the crops."""
     squared_share: float = 0.5
     """The share of the colour loss that is the root of the mean square. The rest is L1."""
     ssim_weight: float = 1.0

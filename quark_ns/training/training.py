@@ -43,7 +43,7 @@ class QuarkTraining:
         self._map = _side_by_side(recipe.batch) if network.start.is_cpu else map
         self.steps_done = 0
         if state is not None:
-            if (state["preset"], state["optimizer_name"]) != (network.preset.title, recipe.optimizer):
+            if state["preset"] != network.preset.title or state["optimizer_name"] != recipe.optimizer:
                 raise UserError("This checkpoint is of another network or optimiser. Use the flags that trained it.")
             network.load_state_dict(state["network"])
             self._learner.load_state_dict(state["learner"])

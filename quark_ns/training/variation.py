@@ -8,6 +8,7 @@ import torch
 
 from ns_common.camera import centres
 from ns_common.capture import Capture
+from ns_common.lazy import LazySequence
 from ns_common.photo import Photo
 
 _MIRROR = np.diag([-1.0, 1.0, 1.0, 1.0])
@@ -37,17 +38,18 @@ def varied(capture: Capture, rng: np.random.Generator) -> Capture:
     order, mirrored = rng.permutation(3) if rng.random() < 0.5 else np.arange(3), rng.random() < 0.5
     curves = (np.arange(256)[:, None] / 255) ** np.exp(rng.normal() * 0.2) * np.exp(rng.normal(size=3) * 0.08)
     exposure = rng.choice([0.0, 0.02, 0.1])
+    points = capture.points[rng.random(len(capture.points)) < rng.choice([1, 1, 0.3, 0.1])]
+    gains = np.exp(rng.normal(size=len(capture.cameras)) * exposure)
 
-    def changed(photo: Photo) -> Photo:
-        table = (255 * curves * np.exp(rng.normal() * exposure)).clip(0, 255).round().astype(np.uint8)
+    def changed(view: int) -> Photo:
+        photo, table = capture.photos[view], (255 * curves * gains[view]).clip(0, 255).round().astype(np.uint8)
         pixels = photo.pixels.clone()
         pixels[..., :3] = torch.from_numpy(cv2.LUT(np.ascontiguousarray(pixels.numpy()[..., order]), table[None]))
         photo = Photo(pixels, photo.mask)
         return photo.resampled(lambda image: cv2.flip(image, 1)) if mirrored else photo
 
-    points = capture.points[rng.random(len(capture.points)) < rng.choice([1, 1, 0.3, 0.1])]
     cameras = capture.cameras
     if mirrored:
         cameras = [replace(one, pose=_MIRROR @ one.pose @ _MIRROR, cx=one.width - one.cx) for one in cameras]
         points = points * np.array([-1, 1, 1], np.float32)
-    return Capture(cameras, [changed(photo) for photo in capture.photos], points, np.zeros(points.shape, np.uint8))
+    return Capture(cameras, LazySequence(len(cameras), changed), points, np.zeros(points.shape, np.uint8))

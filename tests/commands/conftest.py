@@ -15,7 +15,10 @@ STEPS = {"quark-gs": 700, "quark-ldm": 20}
 def runs(capture_folder, tmp_path_factory):
     """The config.yml of a short run of each method."""
     output = tmp_path_factory.mktemp("runs")
-    flags = {"quark-gs": ["--pipeline.model.sh-degree-interval", 200], "quark-ldm": []}
+    flags = {
+        "quark-gs": ["--pipeline.model.sh-degree-interval", 200],
+        "quark-ldm": ["--pipeline.model.procedural-share", 0],
+    }
     return {method: train(method, capture_folder, output, steps, *flags[method])[0] for method, steps in STEPS.items()}
 
 

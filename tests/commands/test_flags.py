@@ -10,7 +10,8 @@ from quark_ns.training.recipe import Recipe as QuarkRecipe
 
 
 @pytest.mark.parametrize(
-    ("method", "recipe", "others"), [("quark-gs", SplatRecipe, set()), ("quark-ldm", QuarkRecipe, {"matching_prior"})]
+    ("method", "recipe", "others"),
+    [("quark-gs", SplatRecipe, set()), ("quark-ldm", QuarkRecipe, {"matching_prior", "weights"})],
 )
 def test_the_models_flags_are_the_recipes(in_process, capsys, monkeypatch, method, recipe, others):
     monkeypatch.setenv("COLUMNS", "200")

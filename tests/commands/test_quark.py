@@ -122,7 +122,6 @@ def test_training_across_captures_scores_whole_captures_that_it_never_reads(
     root, trained_on, visit = tmp_path / "root", set(), curriculum.neighbourhood
     for index, name in enumerate(["1K/a", "1K/b", "2K/c", "2K/d"]):
         write_folder(capture.subset(range(index, index + 9)), root / name)
-    monkeypatch.setattr(curriculum, "_GENERATED", (5, 96, 64))
     monkeypatch.setattr(
         curriculum, "neighbourhood", lambda one, *rest: trained_on.add(one.names[0]) or visit(one, *rest)
     )

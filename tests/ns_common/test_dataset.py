@@ -142,6 +142,7 @@ def test_large_photos_are_shrunk_with_no_prompt_and_no_write(capture, tmp_path, 
     ("change", "message"),
     [
         ({"fl_x": np.nan}, r"0003\.png has no usable focal length"),
+        ({"fl_x": None}, r"0003\.png has an entry of the wrong form"),
         ({"fl_y": 0}, r"0003\.png has no usable focal length"),
         ({"cx": np.inf}, r"0003\.png has no usable focal length"),
         ({"k1": np.nan}, "distortion coefficients"),
@@ -234,6 +235,7 @@ def as_dl3dv(capture, folder):
 
 def as_instant_ngp(capture, folder):
     def strip(meta):
+        meta["camera_model"] = "opencv "
         meta["camera_angle_x"] = 2 * np.arctan(0.5 / 0.9)
         meta["frames"] = [
             {"file_path": "./" + f["file_path"][:-4], "transform_matrix": f["transform_matrix"]} for f in meta["frames"]

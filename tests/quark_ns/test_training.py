@@ -18,7 +18,6 @@ from quark_ns.network.quark import Quark
 from quark_ns.network.reprojection import back_project
 from quark_ns.scene import Scene
 from quark_ns.synthesis import Synthesizer
-from quark_ns.training import curriculum
 from quark_ns.training.curriculum import Lesson, ManyScenes
 from quark_ns.training.fine_tuning import FineTuning
 from quark_ns.training.recipe import PAPER_RECIPE, PAPER_STEPS, Recipe
@@ -29,11 +28,6 @@ from quark_ns.training.variation import varied
 from quark_ns.weights import load_weights
 
 SMALL, QUICK, CPU = PRESETS["small"], Recipe(crop=32, learning_rate=2e-3), torch.device("cpu")
-
-
-@pytest.fixture(autouse=True)
-def small_generated_scenes(monkeypatch):
-    monkeypatch.setattr(curriculum, "_GENERATED", (5, 96, 64))
 
 
 def new_network(preset=SMALL):
@@ -80,8 +74,11 @@ def test_fine_tuning_that_goes_wrong_ends_where_it_began(split):
 
 def test_the_judges_are_never_targets(capture):
     training = trained(capture, 0)
-    targets = {training._curriculum.lesson(number, 1.0).view for number in range(1, 40)}
+    lessons = [training._curriculum.lesson(number, 1.0) for number in range(1, 61)]
+    targets = {lesson.view for lesson in lessons if lesson.scene is training.scene}
     assert len(training.judges) == 2 and targets == set(range(17)) - set(training.judges)
+    (varied_from,) = training._curriculum.second._captures
+    assert varied_from.cameras == [capture.cameras[view] for view in sorted(targets)]
 
 
 @pytest.mark.parametrize("across", [False, True])

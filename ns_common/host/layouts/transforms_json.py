@@ -85,7 +85,7 @@ def _frames(meta: dict[str, Any], files: Files) -> list[Frame]:
     usual = next((path for path in paths if path.is_file()), None)
     frames = []
     for path, own in zip(paths, meta["frames"], strict=True):
-        entries = {key: value for part in (meta, own) for key, value in part.items() if value is not None}
+        entries = own | meta | {key: value for key, value in own.items() if value is not None}
         try:
             camera = _camera(entries, path if path.is_file() else usual or path)
             frames.append(
@@ -102,21 +102,24 @@ def _camera(entries: dict[str, Any], photo: Path) -> Camera:
     width, height = (round(float(entries[key])) for key in "wh") if "w" in entries else photo_sizes(photo)[0]
 
     def focal(axis: str, size: int) -> float | None:
-        if f"fl_{axis}" in entries or f"camera_angle_{axis}" not in entries:
-            return entries.get(f"fl_{axis}")
-        return size / 2 / math.tan(float(entries[f"camera_angle_{axis}"]) / 2)
+        if f"fl_{axis}" in entries:
+            return float(entries[f"fl_{axis}"])
+        angle = entries.get(f"camera_angle_{axis}")
+        return None if angle is None else size / 2 / math.tan(float(angle) / 2)
 
-    known = [float(value) for value in (focal("x", width), focal("y", height)) if value is not None]
+    known = [value for value in (focal("x", width), focal("y", height)) if value is not None]
     if not known:
         raise KeyError("fl_x")
     pose = np.vstack([np.array(entries["transform_matrix"], float).reshape(-1, 4)[:3], (0, 0, 0, 1)])
     centre = float(entries.get("cx", width / 2)), float(entries.get("cy", height / 2))
-    time = float(entries["time"]) if "time" in entries else None
+    time = None if entries.get("time") is None else float(entries["time"])
     return Camera(pose @ FLIP_Y_Z, known[0], known[-1], *centre, width, height, time)
 
 
 def _lens(entries: dict[str, Any]) -> Lens:
-    model = "OPENCV_FISHEYE" if entries.get("is_fisheye") else entries.get("camera_model", "OPENCV")
+    model = (
+        "OPENCV_FISHEYE" if entries.get("is_fisheye") else str(entries.get("camera_model") or "OPENCV").strip().upper()
+    )
     if model == "EQUIRECTANGULAR" or entries.get("equirectangular") or entries.get("latlong"):
         raise UserError(NO_360)
     values = entries | dict(
