@@ -13,5 +13,6 @@ from quark_cli.view import view
 
 @reported()
 def main() -> None:
-    warnings.simplefilter("ignore", FutureWarning)  # nerfstudio's, about torch.
+    warnings.simplefilter("ignore", FutureWarning)  # These two are nerfstudio's, about torch.
+    warnings.filterwarnings("ignore", module="nerfstudio")
     tyro.extras.subcommand_cli_from_dict({"view": view, "render": render, "export": export, "demo": demo})

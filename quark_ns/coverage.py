@@ -35,11 +35,15 @@ class Coverage:
         self._landmarks = landmarks
         self._projections = np.stack([camera.projection for camera in cameras])
         self._positions = centres(cameras)
+        self._viewpoints = np.unique(self._projections.reshape(len(cameras), -1), axis=0, return_inverse=True)[
+            1
+        ].ravel()
         self.surface_of = cache(lambda view: rough_surface(cameras[view], landmarks))
 
     def choose(self, target: Camera, among: Int[np.ndarray, " n"]) -> Choice:
         """A view is worth what the probes would lose without it. Those worth least bow out round by round,
         which raises the worth of any that then cover a region alone."""
+        among = np.sort(among[np.unique(self._viewpoints[among], return_index=True)[1]])  # A repeat adds no parallax.
         probes = rough_surface(target, self._landmarks).points()
         quality = self._quality(target, probes, among)
         if len(among) > _CANDIDATES:

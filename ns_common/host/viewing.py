@@ -14,7 +14,7 @@ from ns_common.camera import centres
 from ns_common.capture import Capture
 from ns_common.rendering import BLACK
 
-_CPU_FPS = 8
+_CPU_FPS = 10
 """The viewer shrinks a moving picture until it reaches 30 fps. Much of a frame's cost doesn't fall with its
 size, so on a CPU it would shrink to 30 pixels."""
 _INSTANTS_A_SECOND, _SHORTEST_LOOP = 24, 3.0

@@ -111,3 +111,49 @@ def test_what_is_empty_in_the_photos_stays_empty(split, background):
 
     drawn = draw(replace(capture, photos=list(map(cut_out, capture.cameras))), camera, background)
     assert drawn.alpha[:8, :8].max() < 0.02 and psnr(drawn.colour, cut_out(camera).over(background)) > 23
+
+
+def as_panorama(capture, camera):
+    cameras, solids = [turned(camera, yaw) for yaw in (-0.3, -0.1, 0.15, 0.3)], courtyard(np.random.default_rng(0))
+    return Capture(cameras, [Photo(torch.from_numpy(trace(solids, one)[0])) for one in cameras])
+
+
+def with_repeats(capture, camera):
+    return capture.subset([7] * 10 + [8] * 10 + [5, 10])
+
+
+def test_a_repeated_camera_is_a_source_once(split):
+    assert sorted(Scene(with_repeats(*split[:2]), SMALL).choose(split[1]).views) == [0, 10, 20, 21]
+
+
+def with_mixed_cameras(capture, camera):
+    cameras, photos = list(capture.cameras), list(capture.photos)
+    cameras[7], photos[7] = cameras[7].cropped(30, 0, 50, 80), photos[7].cropped(30, 0, 50, 80)
+    cameras[8], photos[8] = cameras[8].resized(224, 120), photos[8].resized(224, 120)
+    return replace(capture, cameras=cameras, photos=photos)
+
+
+def with_stray_points(capture, camera):
+    return replace(capture, points=np.concatenate([capture.points, capture.points[:20] * 1e6, [camera.centre] * 5]))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        as_panorama,
+        with_repeats,
+        with_mixed_cameras,
+        with_stray_points,
+        lambda capture, camera: capture.subset([7, 8]),
+        lambda capture, camera: replace(capture, points=capture.points[:0]),
+    ],
+)
+def test_awkward_captures_are_drawn(split, change):
+    capture, camera, photo = split
+    assert psnr(draw(change(capture, camera), camera).colour, photo.over(BLACK)) > 25
+
+
+@pytest.mark.parametrize(("yaw", "shift"), [(np.pi, (0, 0, 0)), (0, (0, 0, 50)), (0, (0, 0, -1e4)), (1.5, (0, 0, 2.9))])
+def test_a_camera_that_is_lost_gets_a_finite_picture(split, yaw, shift):
+    drawn = draw(split[0], turned(split[1], yaw, shift))
+    assert drawn.depth.isfinite().all() and -0.5 < drawn.colour.min() < drawn.colour.max() < 1.5
