@@ -32,7 +32,7 @@ VARIANTS = {
 _GENERATED_SCENES = 8
 
 
-def main(data: Path, steps: int = 400, variants: tuple[str, ...] = tuple(VARIANTS), seed: int = 0) -> None:
+def main(data: Path, steps: int = 250, variants: tuple[str, ...] = tuple(VARIANTS), seed: int = 0) -> None:
     """
     Args:
         data: A folder of captures. The first is held out, and each of its photos is drawn from the others.

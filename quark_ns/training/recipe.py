@@ -7,7 +7,7 @@ from typing import Literal
 from ns_common.errors import require_within
 from quark_ns.sources import MAX_VIEWS
 
-STEPS, PAPER_STEPS = 2000, 600_000
+STEPS, PAPER_STEPS = 1200, 600_000
 
 
 @dataclass
