@@ -86,7 +86,7 @@ def _hidden_by(sources: SourceViews, spots: Float[Tensor, "views 3 height width 
     columns, rows = (fields.max(0) * focal + 3).clip(max=_LARGEST_SHADOW).astype(int).tolist()
     x, y = (
         ((spot + 1) * (size / 2 - 1) + 1).clamp(0, size - 1).int()
-        for spot, size in zip(spots.unbind(-1), (columns, rows), strict=True)
+        for spot, size in zip(spots.nan_to_num().unbind(-1), (columns, rows), strict=True)
     )
     cells = (y * columns + x).long().flatten(2)
     middle = layers[len(layers) // 2].flatten().expand(views, -1)

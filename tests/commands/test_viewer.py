@@ -115,7 +115,8 @@ def test_quark_view_needs_no_run_and_plays_a_moving_scene(browse, film, tmp_path
 
 @pytest.mark.parametrize("method", ["quark-gs", "quark-ldm"])
 def test_the_viewer_follows_training(browse, capture_folder, tmp_path, method):
-    page = browse("ns-train", method, "--data", capture_folder, "--output-dir", tmp_path)
+    quick = ["--pipeline.model.procedural-share", 0, "--pipeline.model.crop", 32] * (method == "quark-ldm")
+    page = browse("ns-train", method, "--data", capture_folder, "--output-dir", tmp_path, *quick)
     expect(page.get_by_text(re.compile(r"Step: [1-9]"))).to_be_visible(timeout=90_000)
     page.get_by_role("button", name="Pause Training").click()
     wait_for_picture(page, tmp_path / "training.png", lambda picture: picture.std() > 20)

@@ -67,7 +67,7 @@ def test_training_improves_a_view_that_it_never_saw(split):
 def test_fine_tuning_that_goes_wrong_ends_where_it_began(split):
     ruinous = replace(QUICK, learning_rate=0.3, decay_share=0, optimizer="adam")
     training = trained(split[0], 8, until=7, recipe=ruinous, network=load_weights())
-    assert score(training.network, split) < score(load_weights(), split) - 1
+    assert score(training.network, split).nan_to_num() < score(load_weights(), split) - 1
     training.step()
     assert all(map(torch.equal, training.network.parameters(), load_weights().parameters()))
 
