@@ -79,6 +79,12 @@ class EngineTrainer(Trainer):
             self._init_viewer_state()
             self._after_train()
 
+    def _init_viewer_state(self) -> None:
+        super()._init_viewer_state()
+        if self.viewer_state is not None and self.device == "cpu":
+            # This redraws every 30 steps. Judging by its small frames, the viewer would wait for hundreds.
+            self.viewer_state.train_util = 1
+
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
         loss = self.pipeline.model.engine.step()
         self.stop_training |= self._stopped_by is not None  # The base class clears it just before the first step.

@@ -54,8 +54,6 @@ class ViewerSetup(ViewerControl):
         machine = self.viewer.render_statemachines.get(client.client_id)
         if machine and self.viewer.get_model().device.type == "cpu":
             machine.target_fps = _CPU_FPS
-            # This redraws every 30 steps. Judging by its small frames, the viewer would wait for hundreds.
-            self.viewer.train_util = 1
 
         positions = centres(self.capture.cameras)
         camera = self.capture.cameras[np.linalg.norm(positions - positions.mean(0), axis=1).argmin()]
