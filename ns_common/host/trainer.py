@@ -82,7 +82,7 @@ class EngineTrainer(Trainer):
     def _init_viewer_state(self) -> None:
         super()._init_viewer_state()
         if self.viewer_state is not None and self.device == "cpu":
-            # This redraws every 30 steps. Judging by its small frames, the viewer would wait for hundreds.
+            # This redraws every 30 steps. Judging by its small frames, the viewer can wait for hundreds.
             self.viewer_state.train_util = 1
 
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
