@@ -1,7 +1,9 @@
 """The trainer: nerfstudio's loop, logs and viewer round an engine's `step`."""
 
 import signal
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -19,6 +21,9 @@ from ns_common.host.pipeline import CapturePipeline
 from ns_common.host.viewing import FairLock
 from ns_common.training import Plan, State
 
+_LONGEST_WAIT = 10.0
+"""Seconds between the viewer's redraws."""
+
 
 class EngineTrainer(Trainer):
     pipeline: CapturePipeline
@@ -31,6 +36,7 @@ class EngineTrainer(Trainer):
         self.train_lock: Any = FairLock()
         self._stopped_by: int | None = None
         self._saved_steps: int | None = None
+        self._redraw_due = 0.0
 
     @reported()
     def setup(self, test_mode: Any = "val") -> None:
@@ -50,11 +56,7 @@ class EngineTrainer(Trainer):
         if folder is not None and self.config.load_step is not None:
             path = checkpoint.path_for(folder, self.config.load_step)
         elif folder is not None:
-            if not (found := checkpoint.list_checkpoints(folder)):
-                raise UserError(
-                    f"There is no checkpoint in {folder}. --load-dir takes a run's nerfstudio_models folder."
-                )
-            path = found[-1]
+            path = checkpoint.find(folder)
         return None if path is None else checkpoint.read(path, self.pipeline.model.ENGINE)
 
     def _load_checkpoint(self) -> None:
@@ -79,11 +81,11 @@ class EngineTrainer(Trainer):
             self._init_viewer_state()
             self._after_train()
 
-    def _init_viewer_state(self) -> None:
-        super()._init_viewer_state()
-        if self.viewer_state is not None and self.device == "cpu":
-            # This redraws every 30 steps. Judging by its small frames, the viewer can wait for hundreds.
-            self.viewer_state.train_util = 1
+    def _update_viewer_state(self, step: int) -> None:
+        """The viewer judges a redraw's cost by its small frames, and on a CPU would wait for minutes."""
+        if self.viewer_state is not None and time.monotonic() > self._redraw_due:
+            self.viewer_state.last_step, self._redraw_due = -sys.maxsize, time.monotonic() + _LONGEST_WAIT
+        super()._update_viewer_state(step)
 
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
         loss = self.pipeline.model.engine.step()

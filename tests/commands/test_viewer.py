@@ -113,10 +113,7 @@ def test_quark_view_needs_no_run_and_plays_a_moving_scene(browse, film, tmp_path
         )
 
 
-STALLS = pytest.mark.xfail(reason="While quark-ldm trains, the viewer's step counter can stay at 0.")
-
-
-@pytest.mark.parametrize("method", ["quark-gs", pytest.param("quark-ldm", marks=STALLS)])
+@pytest.mark.parametrize("method", ["quark-gs", "quark-ldm"])
 def test_the_viewer_follows_training(browse, capture_folder, tmp_path, method):
     quick = ["--pipeline.model.procedural-share", 0, "--pipeline.model.crop", 32] * (method == "quark-ldm")
     page = browse("ns-train", method, "--data", capture_folder, "--output-dir", tmp_path, *quick)
