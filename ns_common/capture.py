@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Float, UInt8
 from safetensors import safe_open
 from safetensors.numpy import save_file
+from torch import Tensor
 
 from ns_common.camera import Camera, centres
 from ns_common.errors import UserError
@@ -43,6 +44,14 @@ class Capture:
         distance = float(np.median(np.linalg.norm(self.points - middle, axis=1))) if len(self.points) else 0.0
         return spread if spread > max(1e-3 * distance, 1e-12 * np.abs(middle).max()) else distance or 1.0
 
+    @property
+    def poses(self) -> Float[Tensor, "n 4 4"]:
+        return torch.from_numpy(np.stack([camera.pose for camera in self.cameras]))
+
+    def has_poses(self, poses: Float[Tensor, "n 4 4"]) -> bool:
+        """Whether what a run stored with these poses belongs to this capture."""
+        return len(poses) == len(self.cameras) and torch.allclose(poses, self.poses, atol=1e-4 * max(1, self.extent))
+
     def subset(self, views: Iterable[int]) -> Capture:
         chosen = list(views)
         return replace(
@@ -62,7 +71,7 @@ class Capture:
     def save(self, path: Path) -> None:
         """Writes one safetensors file, which `load` reads on a machine without nerfstudio."""
         arrays = {
-            "poses": np.stack([c.pose for c in self.cameras]),
+            "poses": self.poses.numpy(),
             "intrinsics": np.array([(c.fx, c.fy, c.cx, c.cy) for c in self.cameras]),
             "points": self.points,
             "point_colours": self.point_colours,

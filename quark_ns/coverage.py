@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,10 +10,10 @@ from jaxtyping import Float, Int
 from ns_common.camera import Camera, centres
 from ns_common.landmarks import Points
 from quark_ns.rough_surface import rough_surface
-from quark_ns.sources import MAX_VIEWS
+from quark_ns.sources import MAX_VIEWS, SCALE_PENALTY
 
 _CANDIDATES = 48
-_SCALE_PENALTY, _LEAST_ANGLE, _UNCOVERED_ANGLE = 0.25, 0.01, 1.5
+_LEAST_ANGLE, _UNCOVERED_ANGLE = 0.01, 1.5
 _ROUNDS, _BOWING = 6, 0.5
 _FADE_RATIO = 2.0
 
@@ -32,19 +32,19 @@ class Choice:
 
 class Coverage:
     def __init__(self, cameras: Sequence[Camera], landmarks: Points) -> None:
-        self._landmarks = landmarks
         self._projections = np.stack([camera.projection for camera in cameras])
         self._positions = centres(cameras)
         self._viewpoints = np.unique(self._projections.reshape(len(cameras), -1), axis=0, return_inverse=True)[
             1
         ].ravel()
         self.surface_of = cache(lambda view: rough_surface(cameras[view], landmarks))
+        self.surface_at = lru_cache(1)(lambda target: rough_surface(target, landmarks))
 
     def choose(self, target: Camera, among: Int[np.ndarray, " n"]) -> Choice:
         """A view is worth what the probes would lose without it. Those worth least bow out round by round,
         which raises the worth of any that then cover a region alone."""
         among = np.sort(among[np.unique(self._viewpoints[among], return_index=True)[1]])  # A repeat adds no parallax.
-        probes = rough_surface(target, self._landmarks).points()
+        probes = self.surface_at(target).points()
         quality = self._quality(target, probes, among)
         if len(among) > _CANDIDATES:
             best = np.argsort(-_worth(quality), kind="stable")[:_CANDIDATES]
@@ -75,7 +75,7 @@ class Coverage:
         length = np.sqrt((own_length**2 - 2 * along + np.square(others).sum(1)[:, None]).clip(min=1e-60))
         angle = np.sqrt((2 - 2 * (own_length**2 - along) / (own_length * length)).clip(min=0))
         return (
-            inside.clip(0, 1) ** 3 / (angle + _SCALE_PENALTY * np.abs(np.log(length / own_length)) + _LEAST_ANGLE) ** 3
+            inside.clip(0, 1) ** 3 / (angle + SCALE_PENALTY * np.abs(np.log(length / own_length)) + _LEAST_ANGLE) ** 3
         )
 
 

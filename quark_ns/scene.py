@@ -1,6 +1,7 @@
 """A capture made ready to draw from: for any target, its depth range and its source views."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache
 
@@ -10,12 +11,11 @@ from jaxtyping import Int
 
 from ns_common.camera import Camera
 from ns_common.capture import Capture
-from ns_common.landmarks import depth_range, find_landmarks
+from ns_common.landmarks import Points, depth_range, find_landmarks
 from quark_ns.coverage import Choice, Coverage
 from quark_ns.exposure import Exposures
 from quark_ns.frustum import Frustum
 from quark_ns.network.presets import Preset
-from quark_ns.rough_surface import rough_surface
 from quark_ns.sources import MAX_VIEWS, SourceViews
 from quark_ns.textures import Textures
 
@@ -23,6 +23,7 @@ CACHED_PIXELS = 100_000_000
 """The photos whose textures are kept, at about 14 bytes a pixel."""
 _RANGE_MARGINS = 0.85, 1.3
 """Plain surfaces have no landmarks, and may lie nearer or farther than all that do."""
+_MIXED_POINTS = 10_000
 
 
 class Scene:
@@ -31,17 +32,27 @@ class Scene:
     def __init__(
         self, capture: Capture, preset: Preset, device: torch.device | str = "cpu", cached_pixels: int = CACHED_PIXELS
     ) -> None:
-        self.capture, self.device = capture, torch.device(device)
-        self._landmarks = find_landmarks(capture)
+        self.capture, self.preset, self.device = capture, preset, torch.device(device)
+        self.surfaces: Sequence[Points] = ()
+        self._sparse = find_landmarks(capture)
         self._times = np.array([camera.time or 0.0 for camera in capture.cameras])
         rows, columns = preset.feature_grid(capture.cameras[0])
         reduced, device = (columns * preset.input_zoom, rows * preset.input_zoom), self.device
         self.cached_views = cached_pixels // max(camera.width * camera.height for camera in capture.cameras)
-        textures = self.textures = lru_cache(self.cached_views)(
-            lambda view: Textures(capture.photos[view], reduced, device)
-        )
-        self._coverage = Coverage(capture.cameras, self._landmarks)
-        self._exposures = Exposures(capture.cameras, lambda view: textures(view).photo, self._landmarks, self._coverage)
+        self.textures = lru_cache(self.cached_views)(lambda view: Textures(capture.photos[view], reduced, device))
+        self._orient(self._sparse)
+
+    def with_surfaces(self, surfaces: Sequence[Points]) -> "Scene":
+        """Each photo brings its own points, in random order, whenever it is a source."""
+        scene, share = copy(self), 1 + _MIXED_POINTS // max(1, sum(map(bool, map(len, surfaces))))
+        scene.surfaces, sparse = surfaces, self._sparse[:: 1 + len(self._sparse) // _MIXED_POINTS]
+        scene._orient(np.concatenate([sparse, *(points[:share] for points in surfaces)]))
+        return scene
+
+    def _orient(self, landmarks: Points) -> None:
+        cameras, textures = self.capture.cameras, self.textures
+        self._landmarks, self._coverage = landmarks, Coverage(cameras, landmarks)
+        self._exposures = Exposures(cameras, lambda view: textures(view).photo, landmarks, self._coverage)
 
     def frustum(self, target: Camera) -> Frustum:
         near, far = np.multiply(depth_range(target, self._landmarks), _RANGE_MARGINS).tolist()
@@ -53,8 +64,12 @@ class Scene:
     def sources(self, frustum: Frustum, views: Sequence[int], fades: np.ndarray | None = None) -> SourceViews:
         cameras, textures = [self.capture.cameras[view] for view in views], [self.textures(view) for view in views]
         fades = np.ones(len(views)) if fades is None else fades
-        surface = rough_surface(frustum.camera, self._landmarks)
-        sources = SourceViews(frustum, cameras, textures, fades, np.ones((len(views), 3)), self._landmarks, surface)
+        landmarks, surface = self._sparse, self._coverage.surface_at(frustum.camera)
+        if self.surfaces:
+            own = [self.surfaces[view] for view in views]
+            faded = (points[: round(fade * len(points))] for points, fade in zip(own, fades, strict=True))
+            landmarks = np.concatenate([landmarks, *faded])
+        sources = SourceViews(frustum, cameras, textures, fades, np.ones((len(views), 3)), landmarks, surface)
         return replace(sources, gains=self._exposures.gains(views, fades, sources.closeness * fades))
 
     def _of_instant(self, time: float | None, without: int | None) -> Int[np.ndarray, " n"]:

@@ -21,6 +21,8 @@ UNSEEN = 1e-6
 """The weight of a sample outside its photo."""
 OVERHANG = 0.015
 """Where no photo sees a point, their edges are drawn out by this share, and then give way to a blur."""
+SCALE_PENALTY = 0.25
+"""The angle, in radians, that is as bad as a view e times nearer or farther than the target."""
 
 _LONGEST_STEP = 1 / 48
 

@@ -26,16 +26,16 @@ class Synthesizer:
     """It keeps each photo's features, so make a new one when the weights change."""
 
     def __init__(self, network: Quark, scene: Scene) -> None:
-        self._network, self._scene = network, scene
+        self._network, self.scene = network, scene
         self._features = lru_cache(max(MAX_VIEWS, scene.cached_views))(
             lambda view: network.encoder([scene.textures(view).reduced])
         )
 
     def predict(self, target: Camera, without: int | None = None) -> Prediction:
         """`without` names a photo that may not be a source."""
-        choice = self._scene.choose(target, without)
+        choice = self.scene.choose(target, without)
         return self.predict_from(
-            self._scene.sources(self._scene.frustum(target), choice.views, choice.fades), choice.views
+            self.scene.sources(self.scene.frustum(target), choice.views, choice.fades), choice.views
         )
 
     @torch.no_grad()

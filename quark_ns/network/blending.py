@@ -12,12 +12,11 @@ from quark_ns.network.blocks import FromPlanes, ToPlanes, as_images, as_volume, 
 from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Prior
 from quark_ns.network.refinement import Surface
-from quark_ns.sources import FEATHER, SourceViews
+from quark_ns.sources import FEATHER, SCALE_PENALTY, SourceViews
 
 PerView = Float[Tensor, "views channels height width"]
 
 _ANGLE_POWER = 3.0
-_SCALE_PENALTY = 0.25
 _DISAGREEMENT_PENALTY = 10.0
 _GEOMETRY_FEATURES = 8
 _SHADOW_CELL, _LARGEST_SHADOW = 1.3, 1024
@@ -64,7 +63,7 @@ def _geometry(sources: SourceViews, layers: Layers) -> tuple[PerView, PerView, P
     farther = theirs.square().sum(1, keepdim=True).sqrt() + 1e-6
     turn, scale = theirs / farther - ray, farther.log()
     fades = layers.new_tensor(sources.fades)[:, None, None, None]
-    angle = turn.square().sum(1, keepdim=True).sqrt() + _SCALE_PENALTY * scale.abs()
+    angle = turn.square().sum(1, keepdim=True).sqrt() + SCALE_PENALTY * scale.abs()
     angle = angle + 0.03 * (angle * fades).sum(0) / fades.sum() + 1e-5
 
     spots = project(layers.new_tensor(sources.warps), torch.stack([layers[0], middle, layers[-1]]))

@@ -66,7 +66,8 @@ class QuarkModel(EngineModel):
 
     def _synthesizer(self) -> Synthesizer:
         if self._frozen is None or self._frozen[0] != self.engine.steps_done:
-            self._frozen = self.engine.steps_done, Synthesizer(self.engine.network, self._scene)
+            scene = self.engine.scene if isinstance(self.engine, FineTuning) else self._scene
+            self._frozen = self.engine.steps_done, Synthesizer(self.engine.network, scene)
         return self._frozen[1]
 
     def draw(self, camera: Camera, background: Colour) -> Rendering:

@@ -41,10 +41,10 @@ class Curriculum(Protocol):
 
 
 class OneScene:
-    def __init__(self, scene: Scene, targets: Sequence[int], preset: Preset, plan: Plan) -> None:
+    def __init__(self, scene: Scene, targets: Sequence[int], plan: Plan) -> None:
         self._targets, self._plan = targets, plan
         self._scene = lru_cache(1)(
-            lambda scale: scene if scale == 1 else Scene(scene.capture.scaled(scale), preset, scene.device)
+            lambda scale: scene if scale == 1 else Scene(scene.capture.scaled(scale), scene.preset, scene.device)
         )
 
     def lesson(self, number: int, scale: float) -> Lesson:

@@ -1,5 +1,6 @@
-"""Training on one capture, such that the run never ends worse than it began."""
+"""Fitting to one capture, such that the run never ends worse than it began."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 
 import numpy as np
@@ -7,67 +8,95 @@ import torch
 from torch import Tensor
 
 from ns_common.errors import UserError
+from ns_common.landmarks import Points
 from ns_common.metrics import psnr
 from ns_common.rendering import BLACK
 from ns_common.training import Plan, State
 from quark_ns.network.quark import Quark
 from quark_ns.scene import Scene
+from quark_ns.survey import agreement, depth_maps
 from quark_ns.synthesis import Synthesizer
-from quark_ns.training.curriculum import ManyScenes, Mixture, OneScene
+from quark_ns.training.curriculum import Curriculum, ManyScenes, Mixture, OneScene
 from quark_ns.training.recipe import Recipe
 from quark_ns.training.training import QuarkTraining
 
 Weights = dict[str, Tensor]
 
 _PHOTOS_A_JUDGE, _FEWEST_JUDGES, _MOST_JUDGES = 9, 2, 12
-_SHARES = 0.5, 0.75, 1.0
+_SHARES = 0.0, 0.5, 0.75, 1.0
 _PLENTY, _OWN_SHARES = 70, (0.35, 0.85)
 """With this many photos nearly all crops are the capture's own. Fewer would be learned by heart, so variations of
 the capture and generated scenes make up the rest."""
+_SURVEYED_VIEWS, _SURVEYED_PIXELS, _POINTS_A_VIEW = 320, 200_000, 8000
 
 
 class FineTuning(QuarkTraining):
-    """A few training photos, the judges, serve as sources but never as targets. After the last step they choose
-    among the last weights and their mixtures with the first. Unless one is clearly better, the first stay."""
+    """The first step surveys the capture's surfaces, which guide the network from then on.
+
+    A few training photos, the judges, serve as sources but never as targets. After the last step they choose among
+    the last weights and their mixtures with the first. Unless one is clearly better, the run is as it began.
+    """
 
     def __init__(self, network: Quark, scene: Scene, recipe: Recipe, plan: Plan, state: State | None = None) -> None:
         count = len(scene.capture.cameras)
         if count < 2:
             raise UserError("Quark needs at least two training photos: one to draw, and one to draw it from.")
         judges = min(count // 2, int(np.clip(round(count / _PHOTOS_A_JUDGE), _FEWEST_JUDGES, _MOST_JUDGES)))
-        self.scene, self.judges = scene, [(2 * judge + 1) * count // (2 * judges) for judge in range(judges)]
-        targets = [view for view in range(count) if view not in self.judges]
-        own = OneScene(scene, targets, network.preset, plan)
-        others = ManyScenes([scene.capture.subset(targets)], network.preset, recipe, plan, scene.device)
-        share = float(np.clip(count / _PLENTY, *_OWN_SHARES)) if len(targets) > 1 else 1.0
-        super().__init__(network, Mixture(own, others, share), recipe, plan, state)
+        self.judges = [(2 * judge + 1) * count // (2 * judges) for judge in range(judges)]
+        self._bare = self.scene = scene
+        if state and state.get("surfaces") and scene.capture.has_poses(state["poses"]):
+            self.scene = scene.with_surfaces([points.numpy() for points in state["surfaces"]])
+        super().__init__(network, self._lessons(recipe, plan), recipe, plan, state)
         self._first = deepcopy((state or {}).get("first", network.state_dict()))
 
     def step(self) -> Tensor:
+        if not self.scene.surfaces and self.recipe.survey and self.network.preset.prior:
+            self.scene = self._bare.with_surfaces(self._survey())
+            self.curriculum = self._lessons(self.recipe, self.plan)
         loss = super().step()
         if self.steps_done == self.plan.steps:
-            self.network.load_state_dict(self._best(deepcopy(self.network.state_dict())))
+            self._judge(deepcopy(self.network.state_dict()))
         return loss
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"first": self._first}
+        surfaces = [torch.from_numpy(points) for points in self.scene.surfaces]
+        return super().state_dict() | {"first": self._first, "surfaces": surfaces, "poses": self.scene.capture.poses}
 
-    def _best(self, last: Weights) -> Weights:
-        before, best, surest = self._scores(self._first), self._first, 0.0
+    def _lessons(self, recipe: Recipe, plan: Plan) -> Curriculum:
+        scene, count = self.scene, len(self.scene.capture.cameras)
+        targets = [view for view in range(count) if view not in self.judges]
+        others = ManyScenes([scene.capture.subset(targets)], scene.preset, recipe, plan, scene.device)
+        share = float(np.clip(count / _PLENTY, *_OWN_SHARES)) if len(targets) > 1 else 1.0
+        return Mixture(OneScene(scene, targets, plan), others, share)
+
+    def _survey(self) -> Sequence[Points]:
+        count, rng = len(self._bare.capture.cameras), self.plan.random(0)
+        views = np.unique(np.linspace(0, count - 1, _SURVEYED_VIEWS).round().astype(int)).tolist()
+        print(f"Surveying the scene's surfaces from {len(views)} photos.", flush=True)
+        maps = depth_maps(Synthesizer(self.network, self._bare), views, _SURVEYED_PIXELS)
+        surfaces = [np.zeros((0, 3), np.float32)] * count
+        for one in maps:
+            chosen = rng.permutation(np.flatnonzero(agreement(one, maps) > 0))[:_POINTS_A_VIEW]
+            surfaces[one.view] = one.points()[chosen].astype(np.float32)
+        return surfaces
+
+    def _judge(self, last: Weights) -> None:
+        before, best, surest = self._scores(self._first, self._bare), self._first, 0.0
         for share in _SHARES:
             mixture = {name: torch.lerp(self._first[name].to(value), value, share) for name, value in last.items()}
-            gains = self._scores(mixture) - before
+            gains = self._scores(mixture, self.scene) - before
             if (sure := gains.mean() - gains.std() / max(1, len(gains) - 1) ** 0.5) > surest:
                 best, surest = mixture, sure
         if best is self._first:
             print("Training gave no clear gain on this capture, so the run keeps the weights that it began with.")
-        return best
+            self.scene = self._bare
+        self.network.load_state_dict(best)
 
-    def _scores(self, weights: Weights) -> np.ndarray:
+    def _scores(self, weights: Weights, scene: Scene) -> np.ndarray:
         self.network.load_state_dict(weights)
-        synthesizer, capture, scores = Synthesizer(self.network, self.scene), self.scene.capture, []
+        synthesizer, capture, scores = Synthesizer(self.network, scene), scene.capture, []
         for view in self.judges:
-            photo = capture.photos[view].to(self.scene.device)
+            photo = capture.photos[view].to(scene.device)
             image = synthesizer.render(capture.cameras[view], without=view).colour.clamp(0, 1)
             scores.append(float(psnr(image, photo.over(BLACK), photo.mask)))
         return np.array(scores)

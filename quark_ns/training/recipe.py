@@ -32,6 +32,8 @@ class Recipe:
     """The share of the crops that come from generated scenes. On one capture, of those that are not its own."""
     varied: bool = True
     """Mirror, shrink, tint and thin the captures at random. On one capture, for a part of the crops."""
+    survey: bool = True
+    """On one capture, first find its surfaces from all its photos, and keep them in the run as a guide."""
     squared_share: float = 0.5
     """The share of the colour loss that is the root of the mean square. The rest is L1."""
     ssim_weight: float = 1.0

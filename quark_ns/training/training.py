@@ -32,7 +32,7 @@ class QuarkTraining:
         self, network: Quark, curriculum: Curriculum, recipe: Recipe, plan: Plan, state: State | None = None
     ) -> None:
         recipe.check()
-        self.network, self.recipe, self.plan, self._curriculum = network, recipe, plan, curriculum
+        self.network, self.recipe, self.plan, self.curriculum = network, recipe, plan, curriculum
         self._learner = deepcopy(network)
         self._parameters = list(self._learner.parameters())
         self._optimizer: torch.optim.Optimizer = (
@@ -54,7 +54,7 @@ class QuarkTraining:
         step, recipe, plan = self.steps_done + 1, self.recipe, self.plan
         scale = recipe.scale_at(step, plan.steps)
         numbers = range(self.steps_done * recipe.batch + 1, step * recipe.batch + 1)
-        lessons = {number: self._curriculum.lesson(number, scale) for number in numbers}
+        lessons = {number: self.curriculum.lesson(number, scale) for number in numbers}
         lpips = load_lpips(self.network.start.device) if recipe.uses_lpips(step, plan.steps) else None
 
         def learn(number: int) -> tuple[Tensor, Tensor]:
