@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from gs_ns import surgery
-from gs_ns.adam import LARGEST_GRADIENT, Trainable
+from gs_ns.adam import Trainable, finite
 from gs_ns.gaussians import Gaussians
-from gs_ns.raster.contract import Gradients
+from gs_ns.raster.contract import Gradients, add_rows
 from gs_ns.recipe import Recipe
 from ns_common.camera import Camera
 from ns_common.cpu.workspace import Workspace
@@ -22,6 +22,8 @@ from ns_common.cpu.workspace import Workspace
 RESET_OPACITY = 0.01
 _RECOVERY_STEPS = 500
 _SHRINK_PER_SAMPLE = 0.8
+_HALVES_APART, _HALVES_SCALES, _HALVES_OPACITY = 1.0, (0.55, 0.89), 0.7
+"""A halving's offsets in standard deviations, its shrinking along and across the longest axis, and its dimming."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,17 @@ class Statistics:
     def add(self, gradients: Gradients, camera: Camera) -> None:
         x, y = gradients.screen.unbind(1)
         norm = torch.hypot(x * (camera.width / 2), y * (camera.height / 2))
-        self.gradient.index_add_(0, gradients.rows, norm.where(norm < LARGEST_GRADIENT, 0))
-        self.views.index_add_(0, gradients.rows, gradients.radii.sign())
-        self.radius.scatter_reduce_(0, gradients.rows, gradients.radii, "amax")
+        add_rows(self.gradient, gradients.rows, finite(norm))
+        add_rows(self.views, gradients.seen, gradients.radii.sign())
+        if gradients.seen is None:
+            self.radius.clamp_(min=gradients.radii)
+        else:
+            self.radius.scatter_reduce_(0, gradients.seen, gradients.radii, "amax")
+
+    def merge(self, other: Statistics) -> None:
+        self.gradient.add_(other.gradient)
+        self.views.add_(other.views)
+        self.radius.clamp_(min=other.radius)
 
 
 def densifies_at(step: int, last_step: int, recipe: Recipe) -> bool:
@@ -53,40 +63,70 @@ def densifies_at(step: int, last_step: int, recipe: Recipe) -> bool:
 
 def resets_at(step: int, last_step: int, recipe: Recipe) -> bool:
     """Never near the end, which would save a transparent scene."""
-    return step < recipe.stop_split_at and step <= last_step - _RECOVERY_STEPS and step % recipe.reset_every == 0
+    in_time = step < recipe.stop_split_at and step <= last_step - _RECOVERY_STEPS
+    return recipe.densification == "paper" and in_time and step % recipe.reset_every == 0
+
+
+@dataclass(frozen=True)
+class Change:
+    """One densification."""
+
+    step: int
+    extent: float
+    most: int
+    """The count that it may grow to."""
+    rng: np.random.Generator
 
 
 def densify(
-    trainable: Trainable,
-    statistics: Statistics,
-    step: int,
-    extent: float,
-    recipe: Recipe,
-    rng: np.random.Generator,
-    workspace: Workspace,
+    trainable: Trainable, statistics: Statistics, change: Change, recipe: Recipe, workspace: Workspace
 ) -> Trainable:
     """Clones, splits and prunes in one copy. Children sit beside their parent, so neighbours stay near in memory."""
-    gaussians = trainable.gaussians
-    size = gaussians.log_scales.amax(1).exp()
-    grows = statistics.gradient / statistics.views.clamp(min=1) >= recipe.densify_grad_thresh
-    splits = grows & (size > recipe.densify_size_thresh * extent)
-    shrink = _SHRINK_PER_SAMPLE * recipe.n_split_samples
+    gaussians, halves = trainable.gaussians, recipe.densification == "budget"
+    if recipe.opacity_decay:
+        gaussians.logit_opacities.sigmoid_().sub_(recipe.opacity_decay).logit_(1e-6)
+    size, score = gaussians.log_scales.amax(1).exp(), statistics.gradient / statistics.views.clamp(min=1)
+    grows = score >= recipe.densify_grad_thresh
+    splits = grows & (halves | (size > recipe.densify_size_thresh * change.extent))
+    samples_each = 2 if halves else recipe.n_split_samples
+    shrink = _SHRINK_PER_SAMPLE * samples_each
 
     kept = gaussians.logit_opacities.sigmoid() >= recipe.cull_alpha_thresh
-    if step > recipe.reset_every:
-        kept &= size.where(~splits, size / shrink) <= recipe.cull_scale_thresh * extent
+    if change.step > recipe.reset_every and not halves:
+        kept &= size.where(~splits, size / shrink) <= recipe.cull_scale_thresh * change.extent
         if recipe.cull_screen_radius is not None:
             kept &= splits | (statistics.radius <= recipe.cull_screen_radius)
+    grows = _best(grows & kept, score, (change.most - int(kept.sum())) // max(1, samples_each - 1))
+    splits &= grows
 
-    parents = torch.repeat_interleave(torch.where(splits, recipe.n_split_samples, 1 + grows) * kept)
+    parents = torch.repeat_interleave(torch.where(splits, samples_each, 1 + grows) * kept)
     is_sample = splits[parents]
     is_clone = (parents.diff(prepend=parents.new_tensor([-1])) == 0) & ~is_sample
     samples, clones = is_sample.nonzero()[:, 0], is_clone.nonzero()[:, 0]
 
     result = surgery.take(trainable, parents, torch.cat([samples, clones]), workspace)
-    result.gaussians.means[samples] += surgery.sample_offsets(result.gaussians, samples, rng)
-    result.gaussians.log_scales[samples] -= math.log(shrink)
+    if halves:
+        _halve(result.gaussians, samples)
+    else:
+        draws = gaussians.means.new_tensor(change.rng.standard_normal((len(samples), 3)))
+        result.gaussians.means[samples] += surgery.offsets(result.gaussians, samples, draws)
+        result.gaussians.log_scales[samples] -= math.log(shrink)
     if recipe.move_clones:
         downhill = -F.normalize(result.mean.means[clones - 1], eps=1e-30)  # The parent comes just before its clone.
         result.gaussians.means[clones] += downhill * size[parents[clones], None]
     return result
+
+
+def _best(among: Bool[Tensor, " n"], score: Float[Tensor, " n"], room: int) -> Bool[Tensor, " n"]:
+    if int(among.sum()) <= room:
+        return among
+    return torch.zeros_like(among).index_fill_(0, score.where(among, -1).topk(max(0, room), sorted=False)[1], True)
+
+
+def _halve(gaussians: Gaussians, twins: Int[Tensor, " k"]) -> None:
+    """Each pair of copies parts along its longest axis. Together they look much as their parent did."""
+    longest = F.one_hot(gaussians.log_scales[twins].argmax(1), 3).bool()
+    sides = 1 - 2.0 * (torch.arange(len(twins), device=twins.device) % 2)
+    gaussians.means[twins] += surgery.offsets(gaussians, twins, longest * sides[:, None] * _HALVES_APART)
+    gaussians.log_scales[twins] += torch.where(longest, *_HALVES_SCALES).log()
+    gaussians.logit_opacities[twins] = (gaussians.logit_opacities[twins].sigmoid() * _HALVES_OPACITY).logit(1e-6)

@@ -1,13 +1,16 @@
-"""The method's constants, as its authors ran it. Lengths are shares of the capture's extent."""
+"""How splats are fitted: as the paper's authors did it, or fast. Lengths are shares of the capture's extent."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from gs_ns.gaussians import MAX_SH_DEGREE
-from ns_common.errors import require_within
+from ns_common.errors import UserError, require_within
+from ns_common.limits import LIMITS
+from ns_common.rendering import BLACK, WHITE, Colour
 
-STEPS = 30_000
+STEPS, FAST_STEPS = 30_000, 4000
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class LearningRates:
     means_final: float = 1.6e-6
     """After means-decay-steps, times the extent."""
     means_decay_steps: int = STEPS
-    """Steps over which the means' rate falls log-linearly, however long the run is."""
+    """Steps over which the means' rate falls log-linearly."""
     sh_dc: float = 2.5e-3
     """Of the constant harmonic."""
     sh_rest: float = 1.25e-4
@@ -32,6 +35,16 @@ class LearningRates:
     def means_at(self, step: int) -> float:
         progress = min(1.0, step / self.means_decay_steps)
         return math.pow(self.means, 1 - progress) * math.pow(self.means_final, progress)
+
+
+@dataclass(frozen=True)
+class PoseRefinement:
+    mode: Literal["off", "SO3xR3", "SE3"] = "off"
+    """Whether to refine the training poses. For small corrections the two kinds are the same."""
+    trans_l2_penalty: float = 1e-2
+    """On the length of each shift."""
+    rot_l2_penalty: float = 1e-3
+    """On the angle of each turn."""
 
 
 @dataclass
@@ -79,15 +92,110 @@ class Recipe:
     cull_screen_radius: float | None = None
     """After the first opacity reset, prune Gaussians of a larger radius in pixels. The paper's text has 20."""
 
+    max_gaussians: int | None = None
+    """Densify up to this many. By default, what fits in memory; on a budget, also what suits the capture."""
+    densification: Literal["paper", "budget"] = "paper"
+    """On a budget, the count follows a ramp, and those with the largest gradients split along their longest axis."""
+    opacity_decay: float = 0.0
+    """The opacity that each densification takes from every Gaussian, so that the useless ones get pruned."""
+    schedule_length: int | None = None
+    """If given, settings in steps are for a run of this length, and scale with --max-num-iterations."""
+    resolution_levels: int = 1
+    """The sizes that each doubling of the resolution passes through."""
+    lazy_adam: bool = False
+    """Step only the Gaussians that the view drew."""
+    sh_rest_every: int = 1
+    """Steps between updates of the higher harmonics. It needs lazy-adam."""
+    quark_seeds: float = 0.0
+    """The share of the budget to seed on the surfaces that Quark finds, beside the capture's points."""
+    init_splats: Path | None = None
+    """Start from this splat file, which is in the capture's coordinates or as a run of this capture exported it."""
+    batch: int | None = None
+    """The views in a step, over all processes. By default, one for each."""
+
+    rasterize_mode: Literal["classic", "antialiased"] = "classic"
+    """Antialiased splats look right at other resolutions, but too bold in viewers that lack the mode."""
+    camera_optimizer: PoseRefinement = field(default_factory=PoseRefinement)
+    """Refinement of the training poses."""
+    use_bilateral_grid: bool = False
+    """Learn each training photo's exposure and white balance, so that the Gaussians need not."""
+    grid_shape: tuple[int, int, int] = (16, 16, 8)
+    """That grid's cells across, down, and in brightness."""
+    use_scale_regularization: bool = False
+    """Penalise long, thin Gaussians."""
+    max_gauss_ratio: float = 10.0
+    """The ratio of the longest axis to the shortest at which that penalty starts."""
+    depth_loss_mult: float = 0.0
+    """The weight of the relative error against the capture's depth images. Try 0.2."""
+
     @property
     def reset_every(self) -> int:
         return self.reset_alpha_every * self.refine_every
 
+    @property
+    def background(self) -> Colour:
+        """The colour that a run is shown and scored on."""
+        return WHITE if self.background_color == "white" else BLACK
+
+    def scale_at(self, step: int) -> float:
+        """Of the photos."""
+        levels = self.resolution_levels
+        return 0.5 ** max(0, self.num_downscales - step * levels // self.resolution_schedule / levels)
+
+    def for_run(self, steps: int) -> "Recipe":
+        """With the schedule scaled to a run of this length, if it scales."""
+        length = self.schedule_length
+        if length is None:
+            return self
+
+        def scaled(value: int, least: int = 1) -> int:
+            return max(round(value * steps / length), min(value, least))
+
+        return replace(
+            self,
+            learning_rates=replace(
+                self.learning_rates, means_decay_steps=scaled(self.learning_rates.means_decay_steps)
+            ),
+            sh_degree_interval=scaled(self.sh_degree_interval),
+            warmup_length=scaled(self.warmup_length),
+            stop_split_at=scaled(self.stop_split_at),
+            refine_every=scaled(self.refine_every, least=10),
+            resolution_schedule=scaled(self.resolution_schedule),
+        )
+
     def check(self) -> None:
         require_within(self, 0, MAX_SH_DEGREE, "sh_degree")
-        require_within(self, 0, 1, "ssim_lambda", "cull_alpha_thresh")
-        require_within(self, 0, math.inf, "num_downscales")
+        require_within(self, 0, 1, "ssim_lambda", "cull_alpha_thresh", "opacity_decay", "quark_seeds")
+        require_within(self, 0, math.inf, "num_downscales", "depth_loss_mult")
+        require_within(self, 1, LIMITS["Gaussians"], "num_random", "max_gaussians")
+        require_within(self, 1, 1024, "batch", "resolution_levels", "sh_rest_every")
         periods = "sh_degree_interval", "refine_every", "reset_alpha_every", "resolution_schedule"
-        require_within(self, 1, math.inf, "num_random", "n_split_samples", *periods)
+        require_within(self, 1, math.inf, "schedule_length", "max_gauss_ratio", "n_split_samples", *periods)
         require_within(self.learning_rates, 0, math.inf, *vars(self.learning_rates))
         require_within(self.learning_rates, 1, math.inf, "means_decay_steps")
+        require_within(self.camera_optimizer, 0, math.inf, "trans_l2_penalty", "rot_l2_penalty")
+        if not 2 <= min(self.grid_shape) <= max(self.grid_shape) <= 64:
+            raise UserError(f"Each side of grid-shape must be from 2 to 64, not {self.grid_shape}.")
+        if self.sh_rest_every > 1 and not self.lazy_adam:
+            raise UserError("Without lazy-adam, sh-rest-every must be 1.")
+
+
+FAST_RECIPE = Recipe(
+    learning_rates=LearningRates(
+        means=3e-4, means_final=6e-6, means_decay_steps=FAST_STEPS, sh_dc=1e-2, sh_rest=2e-3, scales=1.5e-2, quats=3e-3
+    ),
+    sh_degree_interval=500,
+    warmup_length=100,
+    stop_split_at=3000,
+    refine_every=100,
+    cull_alpha_thresh=0.02,
+    num_downscales=1,
+    resolution_schedule=2400,
+    resolution_levels=4,
+    densification="budget",
+    opacity_decay=0.01,
+    schedule_length=FAST_STEPS,
+    lazy_adam=True,
+    sh_rest_every=4,
+    quark_seeds=0.25,
+)

@@ -17,7 +17,9 @@ _LEAST_SQUARED_SCALE = 1e-7
 _SEEDED_VIEWS = 256
 
 
-def from_points(points: Points, colours: UInt8[np.ndarray, "n 3"], extent: float) -> Gaussians:
+def from_points(
+    points: Points, colours: UInt8[np.ndarray, "n 3"], extent: float, opacity: float = _OPACITY
+) -> Gaussians:
     """Round Gaussians, as large as the RMS distance to their nearest neighbours. Neighbours get near rows."""
     tree = KDTree(points)
     distances = tree.query(points, _NEIGHBOURS + 1, workers=torch.get_num_threads())[0][:, 1:]
@@ -27,7 +29,7 @@ def from_points(points: Points, colours: UInt8[np.ndarray, "n 3"], extent: float
         points,
         np.repeat(0.5 * np.log(squared)[:, None], 3, 1),
         np.tile([1, 0, 0, 0], (count, 1)),
-        np.full(count, logit(_OPACITY)),
+        np.full(count, logit(opacity)),
         (colours[:, None] / 255 - 0.5) / SH_DC,
     )
     return Gaussians(*(torch.tensor(array[tree.indices], dtype=torch.float32) for array in arrays))

@@ -2,7 +2,6 @@
 
 from itertools import count
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
@@ -30,9 +29,9 @@ def take(trainable: Trainable, rows: Int[Tensor, " m"], new: Int[Tensor, " k"], 
     return taken
 
 
-def sample_offsets(gaussians: Gaussians, rows: Int[Tensor, " k"], rng: np.random.Generator) -> Float[Tensor, "k 3"]:
-    """One draw from each of `rows`, relative to its mean."""
-    local = gaussians.means.new_tensor(rng.standard_normal((len(rows), 3))) * gaussians.log_scales[rows].exp()
+def offsets(gaussians: Gaussians, rows: Int[Tensor, " k"], deviations: Float[Tensor, "k 3"]) -> Float[Tensor, "k 3"]:
+    """From the mean of each of `rows`, so many standard deviations along its own axes."""
+    local = deviations * gaussians.log_scales[rows].exp()
     w, axis = F.normalize(gaussians.quats[rows]).split([1, 3], 1)
     turned = 2 * torch.linalg.cross(axis, local)
     return local + w * turned + torch.linalg.cross(axis, turned)

@@ -1,29 +1,27 @@
 """Fitting Gaussians to a capture, one step at a time."""
 
-from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
-from gs_ns import density, seeding, surgery
+from gs_ns import batching, budget, density, surgery
 from gs_ns.adam import Trainable
-from gs_ns.density import Statistics
+from gs_ns.density import Change, Statistics
 from gs_ns.gaussians import Gaussians
-from gs_ns.raster import render_with_backward
+from gs_ns.objective import Demand, Objective
+from gs_ns.raster.contract import Options
 from gs_ns.recipe import Recipe
-from ns_common.camera import centres
+from gs_ns.starting import start
+from ns_common import team
+from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.cpu.workspace import Workspace
 from ns_common.errors import UserError
-from ns_common.landmarks import Points, find_landmarks
-from ns_common.photometric import photometric_loss
-from ns_common.rendering import BLACK, WHITE, Colour
 from ns_common.training import Plan, State
 
-_NEAR = 0.04
-"""A share of the extent: the paper's 0.2 at the scale that COLMAP gives a scene."""
+ENGINE = "quark-gs"
 
 
 class SplatTraining:
@@ -36,62 +34,99 @@ class SplatTraining:
         plan: Plan,
         device: torch.device | str = "cpu",
         state: State | None = None,
+        seeds: Gaussians | None = None,
     ) -> None:
         recipe.check()
-        self.capture, self.recipe, self.plan, self.device = capture, recipe, plan, device
-        self._workspace = Workspace()
-        if state is None:
-            state = _first_state(capture, recipe, plan)
-        self.steps_done: int = state["steps_done"]
-        self.extent: float = state["extent"]
-        self.near: float = state["near"]
-
-        def tensors(part: str) -> State:
-            return {name: tensor.to(device) for name, tensor in state[part].items()}
-
-        self.trainable = Trainable(*(Gaussians(**tensors(part)) for part in ("gaussians", "mean", "square")))
-        self.statistics = Statistics(**tensors("statistics"))
+        self.capture, self.recipe, self.plan = capture, recipe.for_run(plan.steps), plan
+        self.device, self._workspace, self._full = torch.device(device), Workspace(), False
+        self.steps_done: int = state["steps_done"] if state else 0
+        self.extent: float = state["extent"] if state else capture.extent
+        if state:
+            near = state["near"]
+            parts = (Gaussians(**self._here(state[part])) for part in ("gaussians", "mean", "square"))
+            self.trainable, self.statistics = Trainable(*parts), Statistics(**self._here(state["statistics"]))
+        else:
+            first, near = team.from_leader(lambda: start(capture, recipe, plan.random(0), self.device, seeds))
+            self.trainable = Trainable.fresh(Gaussians(**self._here(vars(first))))
+            self.statistics = Statistics.empty(self.gaussians)
+        self.options = Options(near, recipe.rasterize_mode == "antialiased")
+        self._stored: State = state.get("corrections", {}) if state else {}
+        if self.steps_done < plan.steps:
+            self.objective  # noqa: B018  Its faults come out before the first step.
 
     @property
     def gaussians(self) -> Gaussians:
         return self.trainable.gaussians
 
+    @cached_property
+    def objective(self) -> Objective:
+        """Made when training needs it, since a run can be drawn with another capture's cameras."""
+        objective = Objective(self.capture, self.recipe, self.options, self.device)
+        for name, correction in objective.corrections.items():
+            for part, stored in self._stored.get(name, {}).items():
+                if stored.shape != (tensor := getattr(correction.learned, part)).shape:
+                    raise UserError(f"This run learned {name} of another shape. Use the flags that trained it.")
+                tensor.copy_(stored)
+        return objective
+
     def step(self) -> Tensor:
-        step, recipe = self.steps_done + 1, self.recipe
-        rng = self.plan.random(step)
-        degree = min(step // recipe.sh_degree_interval, recipe.sh_degree)
+        step, recipe, plan = self.steps_done + 1, self.recipe, self.plan
+        degree = min(max(step // recipe.sh_degree_interval, self.gaussians.sh_degree), recipe.sh_degree)
         if degree != self.gaussians.sh_degree:
             self.trainable = self.trainable.map(lambda gaussians: gaussians.with_sh_degree(degree))
 
-        view = self.plan.view(step, len(self.capture.cameras))
-        halvings = max(0, recipe.num_downscales - step // recipe.resolution_schedule)
-        camera = self.capture.cameras[view].scaled(0.5**halvings)
-        photo = self.capture.photos[view].resized(camera.width, camera.height).to(self.device)
-        background = background_of(recipe)
-        if photo.has_alpha or recipe.background_color == "random":
-            background = (rng.random(), rng.random(), rng.random())
+        numbers = team.batch_numbers(step, recipe.batch or team.size())
+        views = {number: plan.view(number, len(self.capture.cameras)) for number in numbers}
 
-        rendering, backward = render_with_backward(self.gaussians, camera, background, self.near, self._workspace)
-        loss = photometric_loss(rendering.colour, photo, background, recipe.ssim_lambda, self._workspace)
-        gradients = backward(loss.gradient)
-        self.trainable.update(gradients, self._rates(step), step)
+        def demand(number: int) -> Demand:
+            return self.objective(self.gaussians, views[number], step, plan.random(number))
 
-        if step < recipe.stop_split_at:
-            self.statistics.add(gradients, camera)
-        if density.densifies_at(step, self.plan.steps, recipe):
-            self.trainable = density.densify(
-                self.trainable, self.statistics, step, self.extent, recipe, rng, self._workspace
-            )
-            self.statistics = Statistics.empty(self.gaussians)
-            if not len(self.gaussians):
-                raise UserError(f"Every Gaussian was pruned at step {step}. Do the poses belong to these photos?")
-        if density.resets_at(step, self.plan.steps, recipe):
+        statistics = self.statistics if step < recipe.stop_split_at else None
+        batch = batching.gather(numbers, demand, self.gaussians, self.objective, statistics)
+        self.trainable.update(batch.gradients, batch.rows, self._rates(step), step, recipe.lazy_adam)
+        for name, correction in self.objective.corrections.items():
+            for view, gradient in zip(views.values(), batch.corrections[name], strict=True):
+                correction.update(view, gradient, step / max(step, plan.steps))
+
+        if density.densifies_at(step, plan.steps, recipe):
+            self._densify(step)
+        if density.resets_at(step, plan.steps, recipe):
             surgery.cap_opacity(self.trainable, density.RESET_OPACITY)
         self.steps_done = step
-        return loss.value
+        return batch.loss
 
     def state_dict(self) -> State:
-        return _state(self.steps_done, self.extent, self.near, self.trainable, self.statistics)
+        parts = vars(self.trainable) | {"statistics": self.statistics}
+        return {name: vars(part) for name, part in parts.items()} | {
+            "steps_done": self.steps_done,
+            "extent": self.extent,
+            "near": self.options.near,
+            "antialiased": self.options.antialiased,
+            "background": self.recipe.background,
+            "placement": torch.tensor(self.capture.placement),
+            "poses": self.capture.poses,
+            "lenses": torch.tensor([(c.fx, c.fy, c.cx, c.cy, c.width, c.height) for c in self.capture.cameras]),
+            "corrections": {name: vars(one.learned) for name, one in self.objective.corrections.items()},
+        }
+
+    def _here(self, tensors: State) -> State:
+        return {name: tensor.to(self.device) for name, tensor in tensors.items()}
+
+    @cached_property
+    def _room(self) -> int:
+        """The count that the smallest memory in the team holds."""
+        return -team.largest(-len(self.gaussians) - budget.what_fits(self.device))
+
+    def _densify(self, step: int) -> None:
+        most = min(self._room, budget.allowed_at(step, len(self.gaussians), self.capture, self.recipe))
+        change = Change(step, self.extent, most, self.plan.random(step))
+        self.trainable = density.densify(self.trainable, self.statistics, change, self.recipe, self._workspace)
+        self.statistics = Statistics.empty(self.gaussians)
+        if not len(self.gaussians):
+            raise UserError(f"Every Gaussian was pruned at step {step}. Do the poses belong to these photos?")
+        if len(self.gaussians) > self._room - self.recipe.n_split_samples and not self._full:
+            self._full = True
+            print(f"The memory holds about {self._room:,} Gaussians, so the scene grows no further. Training goes on.")
 
     def _rates(self, step: int) -> list[np.ndarray]:
         rates = self.recipe.learning_rates
@@ -100,32 +135,9 @@ class SplatTraining:
         return [np.full(3, means), np.full(3, rates.scales), np.full(4, rates.quats), np.full(1, rates.opacities), sh]
 
 
-def background_of(recipe: Recipe) -> Colour:
-    """The colour that a run is shown and scored on."""
-    return WHITE if recipe.background_color == "white" else BLACK
-
-
-def _state(steps_done: int, extent: float, near: float, trainable: Trainable, statistics: Statistics) -> State:
-    parts = vars(trainable) | {"statistics": statistics}
-    return {"steps_done": steps_done, "extent": extent, "near": near} | {
-        name: vars(part) for name, part in parts.items()
-    }
-
-
-def _first_state(capture: Capture, recipe: Recipe, plan: Plan) -> State:
-    if recipe.random_init:
-        capture = replace(capture, points=capture.points[:0], point_colours=capture.point_colours[:0])
-    landmarks = find_landmarks(capture)
-    points, colours = capture.points, capture.point_colours
-    if not len(points):
-        points, colours = seeding.random_points(capture, landmarks, recipe.num_random, plan.random(0))
-    gaussians = seeding.from_points(points, colours, capture.extent)
-    return _state(
-        0, capture.extent, _near_plane(capture, landmarks), Trainable.fresh(gaussians), Statistics.empty(gaussians)
-    )
-
-
-def _near_plane(capture: Capture, landmarks: Points) -> float:
-    """A long walk has a large extent, yet passes close to what it shows. So that limits the plane too."""
-    clearance = np.median(KDTree(landmarks).query(centres(capture.cameras), [10])[0])
-    return min(_NEAR * capture.extent, 0.5 * float(clearance))
+def trained_cameras(state: State) -> list[Camera]:
+    """Those of the training photos of the run whose state this is."""
+    return [
+        Camera(pose, fx, fy, cx, cy, round(width), round(height))
+        for pose, (fx, fy, cx, cy, width, height) in zip(state["poses"].numpy(), state["lenses"].tolist(), strict=True)
+    ]

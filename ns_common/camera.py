@@ -79,6 +79,11 @@ def centres(cameras: Sequence[Camera]) -> Float[np.ndarray, "n 3"]:
     return np.stack([camera.centre for camera in cameras])
 
 
+def central(cameras: Sequence[Camera]) -> Camera:
+    positions = centres(cameras)
+    return cameras[np.linalg.norm(positions - positions.mean(0), axis=1).argmin()]
+
+
 def look_at(eye: Float[np.ndarray, "3"], target: Float[np.ndarray, "3"]) -> Float[np.ndarray, "4 4"]:
     """The pose of an upright camera in a world whose z is up."""
     forward = (target - eye) / np.linalg.norm(target - eye)

@@ -31,6 +31,10 @@ class Capture:
     point_colours: UInt8[np.ndarray, "n 3"] = field(default_factory=lambda: np.zeros((0, 3), np.uint8))
     names: Sequence[str] = ()
     """Of the photos, if they have any."""
+    depths: Sequence[Float[Tensor, "rows columns"] | None] = ()
+    """If there are any, each photo's measured z-depth, on a grid of any size; 0 where there is no measurement."""
+    placement: Float[np.ndarray, "4 4"] = field(default_factory=lambda: np.eye(4))
+    """The turn, shift and scale that brought it here from the coordinates of its files."""
 
     @cached_property
     def extent(self) -> float:
@@ -59,6 +63,7 @@ class Capture:
             cameras=[self.cameras[view] for view in chosen],
             photos=LazySequence(len(chosen), lambda index: self.photos[chosen[index]]),
             names=[self.names[view] for view in chosen] if self.names else (),
+            depths=LazySequence(len(chosen), lambda index: self.depths[chosen[index]]) if self.depths else (),
         )
 
     def scaled(self, factor: float) -> Capture:
@@ -75,7 +80,9 @@ class Capture:
             "intrinsics": np.array([(c.fx, c.fy, c.cx, c.cy) for c in self.cameras]),
             "points": self.points,
             "point_colours": self.point_colours,
+            "placement": self.placement,
         }
+        arrays |= {f"depth.{index}": depth.numpy() for index, depth in enumerate(self.depths) if depth is not None}
         if self.cameras[0].time is not None:
             arrays["times"] = np.array([camera.time for camera in self.cameras])
         for index, photo in enumerate(self.photos):
@@ -103,4 +110,13 @@ class Capture:
             time = float(arrays["times"][index]) if "times" in arrays else None
             cameras.append(Camera(pose, fx, fy, cx, cy, pixels.shape[1], pixels.shape[0], time))
             photos.append(Photo(torch.from_numpy(pixels), None if mask is None else torch.from_numpy(mask)))
-        return Capture(cameras, photos, arrays["points"], arrays["point_colours"], json.loads(metadata["names"]))
+        depths = {int(name[6:]): torch.from_numpy(array) for name, array in arrays.items() if name[:6] == "depth."}
+        return Capture(
+            cameras,
+            photos,
+            arrays["points"],
+            arrays["point_colours"],
+            json.loads(metadata["names"]),
+            [depths.get(index) for index in range(len(cameras))] if depths else (),
+            arrays.get("placement", np.eye(4)),
+        )

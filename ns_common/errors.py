@@ -11,7 +11,7 @@ class UserError(Exception):
 def require_within(settings: object, low: float, high: float, *names: str) -> None:
     for name in names:
         value = getattr(settings, name)
-        if not low <= value <= high:
+        if value is not None and not low <= value <= high:
             bounds = f"at least {low}" if high == float("inf") else f"from {low} to {high}"
             raise UserError(f"{name.replace('_', '-')} must be {bounds}, not {value}.")
 

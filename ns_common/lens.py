@@ -58,6 +58,13 @@ class Lens:
         x, y = _maps(self, _frame(camera))
         return photo.resampled(lambda image: cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
 
+    def undistort_depth(self, depth: np.ndarray, camera: Camera) -> np.ndarray:
+        """The same for depths on any grid. None are mixed, since that would put a surface in the air."""
+        if self.is_pinhole:
+            return depth
+        depth = cv2.resize(depth, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
+        return cv2.remap(depth, *_maps(self, _frame(camera)), cv2.INTER_NEAREST)
+
 
 _Frame = tuple[tuple[tuple[float, ...], ...], tuple[int, int]]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ns_common.errors import UserError
 
-LIMITS = {"photos": 50_000, "pixels": 160_000_000, "points": 50_000_000}
+LIMITS = {"photos": 50_000, "pixels": 160_000_000, "points": 50_000_000, "Gaussians": 100_000_000}
 DEFAULT_SIDE = 1600
 """Larger photos are shrunk to this, unless the user asks otherwise."""
 

@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 from torch import Tensor
 
 from ns_common.errors import UserError
+from ns_common.gpu import upload
 from ns_common.limits import require_at_most
 from ns_common.rendering import Colour
 
@@ -41,10 +42,12 @@ class Photo:
         channels = self.pixels.permute(2, 0, 1) / 255
         if not self.has_alpha:
             return channels
-        return torch.lerp(channels.new_tensor(background)[:, None, None], channels[:3], channels[3:])
+        return torch.lerp(upload(background, channels)[:, None, None], channels[:3], channels[3:])
 
     def to(self, device: torch.device | str) -> Photo:
-        return Photo(self.pixels.to(device), None if self.mask is None else self.mask.to(device))
+        upward = torch.device(device).type != "cpu"  # Only such a copy is safe without waiting.
+        mask = None if self.mask is None else self.mask.to(device, non_blocking=upward)
+        return Photo(self.pixels.to(device, non_blocking=upward), mask)
 
     def cropped(self, left: int, top: int, width: int, height: int) -> Photo:
         window = slice(top, top + height), slice(left, left + width)
@@ -82,7 +85,7 @@ def read_photo(path: Path, size: Size, mask_path: Path | None = None, wanted: Si
 
 def photo_sizes(path: Path) -> list[Size]:
     """As it is stored and, if that differs, as its EXIF tag turns it."""
-    with _opened(path) as image:
+    with opened(path) as image:
         # Pillow decodes a whole PNG to look for a late tag, so only an early one counts.
         turned = (image.format != "PNG" or "exif" in image.info) and image.getexif().get(
             ExifTags.Base.Orientation
@@ -92,7 +95,7 @@ def photo_sizes(path: Path) -> list[Size]:
 
 def check_photo(path: Path) -> None:
     """Finds a truncated file in a fraction of the time that reading it takes."""
-    with _opened(path) as image:
+    with opened(path) as image:
         if image.format == "PNG":
             image.verify()
         else:
@@ -101,7 +104,7 @@ def check_photo(path: Path) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(path) as image:
             require_at_most("pixels", image.width * image.height, path)
@@ -113,7 +116,7 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 def _read(
     path: Path, size: Size, wanted: Size, fits: Callable[[int, int], bool]
 ) -> UInt8[np.ndarray, "height width channels"]:
-    with _opened(path) as stored:
+    with opened(path) as stored:
         image: Image.Image = stored
         # COLMAP computes poses on the stored pixels. Other tools turn them first, which shows in the size.
         if not fits(*stored.size):
@@ -122,6 +125,11 @@ def _read(
                 raise UserError(f"{path} is {stored.width}×{stored.height}, but its camera is {size[0]}×{size[1]}.")
         elif stored.width % 8 == stored.height % 8 == 0:
             stored.draft(None, wanted)  # JPEG decodes faster at a half, a quarter or an eighth.
-        if image.mode.startswith("I"):  # Pillow clips 16-bit grey instead of scaling it.
-            image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-        return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+        return np.array(as_rgb(image))
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    """In 8 bits, with alpha if it has any."""
+    if image.mode.startswith("I"):  # Pillow clips 16-bit grey instead of scaling it.
+        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")

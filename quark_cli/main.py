@@ -7,7 +7,9 @@ import tyro
 from ns_common.errors import reported
 from quark_cli.demo import demo
 from quark_cli.export import export
+from quark_cli.prepare.command import prepare
 from quark_cli.render import render
+from quark_cli.report.command import report
 from quark_cli.view import view
 
 
@@ -15,4 +17,6 @@ from quark_cli.view import view
 def main() -> None:
     warnings.simplefilter("ignore", FutureWarning)  # These two are nerfstudio's, about torch.
     warnings.filterwarnings("ignore", module="nerfstudio")
-    tyro.extras.subcommand_cli_from_dict({"view": view, "render": render, "export": export, "demo": demo})
+    tyro.extras.subcommand_cli_from_dict(
+        {command.__name__: command for command in (prepare, view, render, export, report, demo)}
+    )

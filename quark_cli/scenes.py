@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 
 from ns_common.errors import UserError
@@ -11,14 +10,15 @@ from ns_common.host.datamanager import CaptureDataManagerConfig
 from ns_common.host.layouts.finding import find_captures
 from ns_common.host.pipeline import CapturePipeline, CapturePipelineConfig
 from ns_common.training import Plan
+from quark_cli.runs import best_device, is_run
 from quark_ns.plugin.config import QuarkModelConfig
 from quark_ns.weights import SHIPPED, load_weights
 
 
 def open_scene(scene: Path, weights: Path | None, max_photo_side: int) -> CapturePipeline:
     preset = load_weights(weights or SHIPPED).preset
-    if (scene / "config.yml").is_file() and (scene / "nerfstudio_models").is_dir():
-        raise UserError(f"{scene} is a run, not a capture. `ns-viewer` and `ns-render` open its config.yml.")
+    if is_run(scene):
+        raise UserError(f"{scene} is a run, not a capture. `ns-render` opens its config.yml.")
     if len(captures := find_captures(scene)) > 1:
         raise UserError(f"{scene} holds {len(captures)} captures. Name one, such as {captures[0]}.")
     parser = NerfstudioDataParserConfig(eval_mode="all")
@@ -26,8 +26,7 @@ def open_scene(scene: Path, weights: Path | None, max_photo_side: int) -> Captur
     model = QuarkModelConfig(
         preset_name=preset.name, matching_prior=bool(preset.prior), weights=str((weights or SHIPPED).absolute())
     )
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    pipeline: Any = CapturePipelineConfig(datamanager=data, model=model).setup(device=device, test_mode="test")
+    pipeline: Any = CapturePipelineConfig(datamanager=data, model=model).setup(device=best_device(), test_mode="test")
     pipeline.datamanager.check()
     pipeline.open(Plan(0), None)
     return pipeline.eval()

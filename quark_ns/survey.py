@@ -29,6 +29,10 @@ class DepthMap:
         return (self.camera.centre + rays * self.depth[..., None]).reshape(-1, 3)
 
 
+def spread_views(count: int, most: int) -> list[int]:
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
+
+
 def depth_maps(synthesizer: Synthesizer, views: Sequence[int], pixels: int) -> list[DepthMap]:
     """Each is predicted on at most `pixels`, with its own photo among the sources, and has half that size."""
     maps = []

@@ -5,9 +5,7 @@ from importlib.util import find_spec
 
 from gs_ns.plugin.model import SplatModel
 from gs_ns.recipe import Recipe
-from gs_ns.training import background_of
 from ns_common.host.model import EngineModelConfig
-from ns_common.rendering import Colour
 
 
 @dataclass
@@ -15,10 +13,6 @@ class SplatModelConfig(Recipe, EngineModelConfig):
     """3D Gaussian Splatting. The defaults are the paper's."""
 
     _target: type = field(default_factory=lambda: SplatModel)
-
-    @property
-    def background(self) -> Colour:
-        return background_of(self)
 
     def check_gpu(self) -> None:
         prebuilt = find_spec("gsplat.csrc")

@@ -3,7 +3,7 @@
 from nerfstudio.plugins.types import MethodSpecification
 
 from gs_ns.plugin.config import SplatModelConfig
-from gs_ns.recipe import STEPS
+from gs_ns.recipe import FAST_RECIPE, FAST_STEPS, STEPS
 from ns_common.host.config import RunConfig
 from ns_common.host.pipeline import CapturePipelineConfig
 
@@ -12,4 +12,12 @@ quark_gs = MethodSpecification(
         method_name="quark-gs", max_num_iterations=STEPS, pipeline=CapturePipelineConfig(model=SplatModelConfig())
     ),
     "3D Gaussian Splatting on the paper's schedule, on CUDA or a CPU.",
+)
+quark_gs_fast = MethodSpecification(
+    RunConfig(
+        method_name="quark-gs-fast",
+        max_num_iterations=FAST_STEPS,
+        pipeline=CapturePipelineConfig(model=SplatModelConfig(**vars(FAST_RECIPE))),
+    ),
+    "3D Gaussian Splatting on a budget, from Quark's depth: a finished scene in minutes on a CPU.",
 )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gs_ns.gaussians import SH_DC
 from gs_ns.raster import render
-from gs_ns.training import SplatTraining
+from gs_ns.training import ENGINE, SplatTraining
 from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.cpu.workspace import Workspace
@@ -25,7 +25,7 @@ _VIEWER_POINTS = 50_000
 
 
 class SplatModel(EngineModel, SplatfactoModel):
-    ENGINE = "quark-gs"
+    ENGINE = ENGINE
     config: "SplatModelConfig"  # type: ignore[assignment]
     engine: SplatTraining
 
@@ -36,13 +36,13 @@ class SplatModel(EngineModel, SplatfactoModel):
         self._workspace = Workspace()
 
     def draw(self, camera: Camera, background: Colour) -> Rendering:
-        return render(self.engine.gaussians, camera, background, self.engine.near, self._workspace)
+        return render(self.engine.gaussians, camera, background, self.engine.options, self._workspace)
 
     def outputs(self, camera: Camera, background: Colour, crop: OrientedBox | None) -> dict[str, Tensor]:
         gaussians = self.engine.gaussians
         if crop is not None:
             gaussians = gaussians[crop.within(gaussians.means).flatten()]
-        return as_outputs(render(gaussians, camera, background, self.engine.near, self._workspace))
+        return as_outputs(render(gaussians, camera, background, self.engine.options, self._workspace))
 
     def statistics(self) -> dict[str, float]:
         return {"gaussian_count": len(self.engine.gaussians)}

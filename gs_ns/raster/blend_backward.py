@@ -64,8 +64,10 @@ def blend_backward(
     d_image: np.ndarray,
     moments: np.ndarray,
     drawn: np.ndarray,
+    shown: np.ndarray,
 ) -> None:
-    """Writes the moments of the tile's pairs that drew anything, and marks those in `drawn`.
+    """Writes the moments of the tile's pairs that drew anything, and marks those in `drawn`, and their splats
+    in `shown`.
 
     `d_image` has the image's three colour planes, or all its planes.
     """
@@ -109,4 +111,4 @@ def blend_backward(
             d_red, d_green, d_blue = d_red + weight * r, d_green + weight * gr, d_blue + weight * b
             d_depth += weight * z
         store_sums(moments, pair * MOMENTS_SIZE, (g, g_t, g_y, g_tt, g_ty, g_yy, d_red, d_green, d_blue, d_depth))
-        drawn[pair] = 1
+        drawn[pair] = shown[row] = 1

@@ -22,17 +22,44 @@ MIN_TRANSMITTANCE = 1e-4
 """A pixel ends before the splat that would take it this low."""
 
 
+Rows = Int[Tensor, " rows"] | None
+"""Some of the Gaussians, ascending, or all."""
+
+
+@dataclass(frozen=True)
+class Options:
+    near: float = DEFAULT_NEAR
+    """Gaussians whose means are nearer to the camera's plane are not drawn."""
+    antialiased: bool = False
+    """Dim each splat by as much as BLUR widens it."""
+    with_depth: bool = True
+    """If not, the rendering's depth may be left out, as zeros."""
+    camera_gradient: bool = False
+    sh_rest_gradient: bool = True
+    """If not, the harmonics' gradient is that of the constant one alone."""
+
+
 @dataclass(frozen=True)
 class Gradients:
     """The gradient for some of the Gaussians. That of all others is zero."""
 
-    rows: Int[Tensor, " v"]
-    """Which Gaussians, ascending."""
+    rows: Rows
     parameters: Gaussians
-    screen: Float[Tensor, "v 2"]
+    screen: Float[Tensor, "rows 2"]
     """With respect to the projected mean, in pixels."""
-    radii: Float[Tensor, " v"]
+    seen: Rows
+    """Those in the view's frustum, whether or not they are hidden."""
+    radii: Float[Tensor, " seen"]
     """On screen, in pixels; 0 for a Gaussian that the view did not see."""
+    camera: Float[Tensor, "6"] | None = None
+    """With respect to a shift of the camera and a turn about its centre, both along the world's axes."""
+
+
+def add_rows(total: Tensor, rows: Rows, values: Tensor) -> None:
+    if rows is None:
+        total.add_(values)
+    else:
+        total.index_add_(0, rows, values)
 
 
 class Backward(Protocol):

@@ -10,7 +10,7 @@ from gs_ns.gaussians import Gaussians
 from gs_ns.raster.binning import bin_splats
 from gs_ns.raster.blend import blend
 from gs_ns.raster.blend_backward import blend_backward
-from gs_ns.raster.contract import Backward, Gradients
+from gs_ns.raster.contract import Backward, Gradients, Options
 from gs_ns.raster.geometry import pack_view
 from gs_ns.raster.layout import ALPHA_PLANE, DEPTH_PLANE, MOMENTS_SIZE, PLANES, SPLAT_SIZE, TILE_HEIGHT, TILE_WIDTH
 from gs_ns.raster.splats import JOB_SIZE, cull, to_splats, to_splats_backward
@@ -22,16 +22,16 @@ from ns_common.rendering import Colour, Rendering
 
 
 def rasterize(
-    gaussians: Gaussians, camera: Camera, background: Colour, near: float, workspace: Workspace
+    gaussians: Gaussians, camera: Camera, background: Colour, options: Options, workspace: Workspace
 ) -> tuple[Rendering, Backward]:
-    view = pack_view(camera, near)
+    view = pack_view(camera, options)
     parameters = [_matrix(tensor) for tensor in gaussians]
 
     all_radii = workspace.array("all_radii", len(gaussians))
     cull(jobs_for(len(gaussians), JOB_SIZE), view, *parameters[:3], all_radii)
     rows = np.flatnonzero(all_radii > 0)
     count = len(rows)
-    visible = np.concatenate([rows, rows[-1:].repeat(-count % LANES)])
+    visible = _padded(rows)
     jobs = jobs_for(count, JOB_SIZE)
 
     splats, radii = workspace.array("splats", len(visible), SPLAT_SIZE), workspace.array("radii", len(visible))
@@ -54,20 +54,31 @@ def rasterize(
         moments = workspace.array("moments", len(bins.keys), MOMENTS_SIZE)
         drawn = workspace.array("drawn", len(bins.keys), dtype=np.uint8)
         drawn[:] = 0
+        shown = np.zeros(count, np.bool_)
         d_image = np.ascontiguousarray(d_planes.numpy(force=True), np.float32)
-        blend_backward(
-            tiles, splats, splats.view(np.int32), bins.keys, bins.starts, touched, image, d_image, moments, drawn
-        )
+        lists = bins.keys, bins.starts, touched
+        blend_backward(tiles, splats, splats.view(np.int32), *lists, image, d_image, moments, drawn, shown)
 
-        outputs = [workspace.array(f"d_{i}", len(visible), array.shape[1]) for i, array in enumerate(parameters)]
-        screen = workspace.array("d_screen", len(visible), 2)
-        to_splats_backward(jobs, view, *parameters, visible, splats, bins.first_pairs, drawn, moments, *outputs, screen)
-        shaped = (array[:count].reshape(count, *like.shape[1:]) for array, like in zip(outputs, gaussians, strict=True))
+        chosen = np.flatnonzero(shown)
+        some, chosen = len(chosen), _padded(chosen)
+        shapes = [*(like.shape[1:] for like in gaussians), (2,), (3,)]
+        if not options.sh_rest_gradient:
+            shapes[4] = 1, 3
+        outputs = [workspace.array(f"d_{i}", len(chosen), math.prod(shape)) for i, shape in enumerate(shapes)]
+        which, pairs = rows[chosen], (splats, bins.first_pairs, drawn, moments)
+        d_turn = outputs[-1] if options.camera_gradient else outputs[-1][:0]
+        to_splats_backward(jobs_for(some, JOB_SIZE), view, *parameters, which, chosen, *pairs, *outputs[:-1], d_turn)
+        *own, screen, turns = (
+            torch.from_numpy(array[:some].reshape(some, *shape)) for array, shape in zip(outputs, shapes, strict=True)
+        )
         return Gradients(
+            torch.from_numpy(which[:some]),
+            Gaussians(*own),
+            screen,
             torch.from_numpy(rows),
-            Gaussians(*map(torch.from_numpy, shaped)),
-            torch.from_numpy(screen[:count]),
             torch.from_numpy(radii[:count]),
+            # Moving the camera one way is moving every Gaussian the other.
+            -torch.cat([own[0].sum(0), turns.sum(0)]) if options.camera_gradient else None,
         )
 
     return Rendering(planes[:3], planes[ALPHA_PLANE], planes[DEPTH_PLANE]), backward
@@ -75,3 +86,7 @@ def rasterize(
 
 def _matrix(tensor: Tensor) -> np.ndarray:
     return np.ascontiguousarray(tensor.numpy(force=True), np.float32).reshape(len(tensor), math.prod(tensor.shape[1:]))
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([rows, rows[-1:].repeat(-len(rows) % LANES)])

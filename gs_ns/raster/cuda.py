@@ -1,43 +1,59 @@
 """The CUDA rasterizer, which is gsplat's."""
 
+from dataclasses import replace
+
 import torch
 from gsplat import rasterization
 from torch import Tensor
 
 from gs_ns.gaussians import Gaussians
-from gs_ns.raster.contract import BLUR, GSPLAT_TILE, Backward, Gradients
+from gs_ns.raster.contract import BLUR, GSPLAT_TILE, Backward, Gradients, Options
 from ns_common.camera import Camera
+from ns_common.gpu import upload
 from ns_common.rendering import Colour, Rendering
 
 
-def rasterize(gaussians: Gaussians, camera: Camera, background: Colour, near: float) -> tuple[Rendering, Backward]:
+@torch.enable_grad()
+def rasterize(gaussians: Gaussians, camera: Camera, background: Colour, options: Options) -> tuple[Rendering, Backward]:
     leaves = gaussians.map(lambda tensor: tensor.detach().requires_grad_())
-    constant = gaussians.means.new_tensor
+    like = gaussians.means
+    view = upload(camera.world_to_camera[None], like).requires_grad_(options.camera_gradient)
     image, coverage, meta = rasterization(
         means=leaves.means,
         quats=leaves.quats,
         scales=leaves.log_scales.exp(),
         opacities=leaves.logit_opacities.sigmoid(),
         colors=leaves.sh,
-        viewmats=constant(camera.world_to_camera[None]),
-        Ks=constant(camera.intrinsics[None]),
+        viewmats=view,
+        Ks=upload(camera.intrinsics[None], like),
         width=camera.width,
         height=camera.height,
-        near_plane=near,
+        near_plane=options.near,
         eps2d=BLUR,
         sh_degree=gaussians.sh_degree,
         packed=False,
         tile_size=GSPLAT_TILE,
-        backgrounds=constant([background]),
-        render_mode="RGB+ED",
+        backgrounds=upload([background], like),
+        render_mode="RGB+ED" if options.with_depth else "RGB",
+        rasterize_mode="antialiased" if options.antialiased else "classic",
     )
-    outputs = image[0, ..., :3].permute(2, 0, 1), coverage[0, ..., 0], image[0, ..., 3]
+    depths = image[0, ..., 3] if options.with_depth else torch.zeros_like(coverage[0, ..., 0])
+    outputs = image[0, ..., :3].permute(2, 0, 1), coverage[0, ..., 0], depths
 
     def backward(colour: Tensor, alpha: Tensor | None = None, depth: Tensor | None = None) -> Gradients:
         used = [pair for pair in zip(outputs, (colour, alpha, depth), strict=True) if pair[1] is not None]
         results, gradients = zip(*used, strict=True)
-        screen, *parameters = torch.autograd.grad(results, [meta["means2d"], *leaves], gradients)
-        rows = torch.arange(len(gaussians), device=screen.device)
-        return Gradients(rows, Gaussians(*parameters), screen[0], meta["radii"][0].float())
+        wanted = [meta["means2d"], *leaves, *[view] * options.camera_gradient]
+        screen, *found = torch.autograd.grad(results, wanted, gradients)
+        of_camera = _by_motion(view.detach()[0], found.pop()[0]) if options.camera_gradient else None
+        own = Gaussians(*found)
+        own = own if options.sh_rest_gradient else replace(own, sh=own.sh[:, :1])
+        return Gradients(None, own, screen[0], None, meta["radii"][0].float(), of_camera)
 
     return Rendering(*(output.detach() for output in outputs)), backward
+
+
+def _by_motion(view: Tensor, gradient: Tensor) -> Tensor:
+    """From the gradient of the world-to-camera matrix, that of the camera's shift and turn."""
+    turn = torch.linalg.cross(gradient[:3], view[:3], dim=0).sum(1)
+    return torch.cat([-gradient[:3, 3] @ view[:3, :3], turn @ view[:3, :3]])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gs_ns.raster.contract import BLUR, FRUSTUM_MARGIN, RADIUS_SIGMAS
+from gs_ns.raster.contract import BLUR, FRUSTUM_MARGIN, RADIUS_SIGMAS, Options
 from ns_common.camera import Camera
 from ns_common.cpu.kernel import inline
 from ns_common.cpu.memory import gather_rows
@@ -17,7 +17,7 @@ LOG2_E = 1 / math.log(2)
 _CENTRE, _LENS, _LIMITS, _FRAME = 3, 4, 5, 6
 
 
-def pack_view(camera: Camera, near: float) -> np.ndarray:
+def pack_view(camera: Camera, options: Options) -> np.ndarray:
     """All that the kernels need of a camera, as one float32 matrix."""
     mx, my = FRUSTUM_MARGIN * camera.width / 2, FRUSTUM_MARGIN * camera.height / 2
     fx, fy, cx, cy = camera.fx, camera.fy, camera.cx, camera.cy
@@ -27,7 +27,7 @@ def pack_view(camera: Camera, near: float) -> np.ndarray:
         camera.pose[:, 3],
         (fx, fy, cx, cy),
         limits,
-        (camera.width, camera.height, near, 0),
+        (camera.width, camera.height, options.near, options.antialiased),
     )
     return np.array(rows, np.float32)
 
@@ -143,6 +143,26 @@ def project(
 
 
 @inline
+def _sharp_det(p: Projection) -> Vec:
+    normal = cross(p.u, p.v)
+    return maximum(dot(normal, normal), 1e-30)
+
+
+@inline
+def dimmed(view: np.ndarray, p: Projection, opacity: Vec) -> Vec:
+    return opacity * sqrt(_sharp_det(p) / p.det) if view[_FRAME, 3] else opacity
+
+
+@inline
+def dimmed_backward(view: np.ndarray, p: Projection, d_log_opacity: Vec, d_covariance: Vec3) -> Vec3:
+    """Adds to twice the covariance's gradient the inverse before the blur, less that after it."""
+    if not view[_FRAME, 3]:
+        return d_covariance
+    before = scaled((dot(p.v, p.v), -p.xy, dot(p.u, p.u)), d_log_opacity / _sharp_det(p))
+    return add(d_covariance, add(before, scaled((p.yy, -p.xy, p.xx), -d_log_opacity / p.det)))
+
+
+@inline
 def screen_radius(view: np.ndarray, p: Projection) -> Vec:
     """In whole pixels; 0 for a Gaussian that is too near, off the screen, or not finite."""
     middle = 0.5 * (p.xx + p.yy)
@@ -155,8 +175,9 @@ def screen_radius(view: np.ndarray, p: Projection) -> Vec:
 @inline
 def project_backward(
     view: np.ndarray, p: Projection, d_x: Vec, d_y: Vec, d_depth: Vec, d_covariance: Vec3
-) -> tuple[Vec3, Vec3, tuple[Vec, Vec, Vec, Vec]]:
-    """The gradients of mean, log scale and quaternion. `d_covariance` is twice that of Σ's entries xx, xy, yy."""
+) -> tuple[Vec3, Vec3, tuple[Vec, Vec, Vec, Vec], Vec3]:
+    """The gradients of mean, log scale and quaternion, and of a turn of the Gaussian round the camera.
+    `d_covariance` is twice that of Σ's entries xx, xy, yy."""
     d_xx, d_xy, d_yy = d_covariance
     d_u, d_v = add(scaled(p.u, d_xx), scaled(p.v, d_xy)), add(scaled(p.u, d_xy), scaled(p.v, d_yy))
     d_log_scale = (
@@ -168,7 +189,8 @@ def project_backward(
     jx, jy = p.jacobian
     d_jx, d_jy = _combine(p.axes, d_u), _combine(p.axes, d_v)
     # A small turn ω changes the loss by torque·ω, and the quaternion by ω·q/2.
-    tx, ty, tz = scaled(add(cross(d_jx, jx), cross(d_jy, jy)), 2.0 * p.inverse_norm2)
+    torque = add(cross(d_jx, jx), cross(d_jy, jy))
+    tx, ty, tz = scaled(torque, 2.0 * p.inverse_norm2)
     w, x, y, z = p.quat
     d_quat = -(tx * x + ty * y + tz * z), tx * w + ty * z - tz * y, ty * w + tz * x - tx * z, tz * w + tx * y - ty * x
 
@@ -177,4 +199,4 @@ def project_backward(
     d_slope_y = view[_LENS, 1] * (d_y - where(p.slope[1] == p.clamped[1], dot(d_jy, forward) * inverse, 0.0))
     d_z = d_depth - inverse * (d_slope_x * p.slope[0] + d_slope_y * p.slope[1] + dot(d_jx, jx) + dot(d_jy, jy))
     d_mean = _combine((_row(view, 0), _row(view, 1), forward), (d_slope_x * inverse, d_slope_y * inverse, d_z))
-    return d_mean, d_log_scale, d_quat
+    return d_mean, d_log_scale, d_quat, add(torque, cross(p.offset, d_mean))

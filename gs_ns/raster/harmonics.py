@@ -73,7 +73,8 @@ def shade(sh: np.ndarray, rows: np.ndarray, offset: Vec3) -> Vec3:
 def shade_backward(
     sh: np.ndarray, rows: np.ndarray, offset: Vec3, colour: Vec3, d_colour: Vec3, d_sh: np.ndarray, first: int
 ) -> Vec3:
-    """Writes LANES rows of `d_sh` from `first`, and returns the gradient of `offset`."""
+    """Writes LANES rows of `d_sh` from `first`, and returns the gradient of `offset`. Both leave out any
+    coefficients that `d_sh` has no columns for."""
     d_colour = (
         where(colour[0] > 0.0, d_colour[0], 0.0),
         where(colour[1] > 0.0, d_colour[1], 0.0),
@@ -85,7 +86,7 @@ def shade_backward(
     _basis(direction, basis)
     for k in range(_COEFFICIENTS):
         store(d_basis, k * LANES, fill(0.0))
-    for k in range(sh.shape[1] // 3):
+    for k in range(d_sh.shape[1] // 3):
         store_rows(d_sh, first, 3 * k, scaled(d_colour, load(basis, k * LANES)))
         store(d_basis, k * LANES, dot(d_colour, gather_rows(sh, rows, 3 * k, 3)))
     d_direction = _basis_backward(direction, d_basis)

@@ -7,7 +7,16 @@ each splat. A job is JOB_SIZE Gaussians or splats.
 import numpy as np
 
 from gs_ns.raster.contract import GSPLAT_TILE
-from gs_ns.raster.geometry import LOG2_E, add, project, project_backward, screen_radius, sigmoid
+from gs_ns.raster.geometry import (
+    LOG2_E,
+    add,
+    dimmed,
+    dimmed_backward,
+    project,
+    project_backward,
+    screen_radius,
+    sigmoid,
+)
 from gs_ns.raster.harmonics import shade, shade_backward
 from gs_ns.raster.layout import BLOCK_HEIGHT, BLOCK_WIDTH, MOMENTS, MOMENTS_SIZE, RED, SPLAT_SIZE, reach
 from ns_common.cpu.kernel import inline, parallel
@@ -31,9 +40,9 @@ def _consecutive(rows: np.ndarray, first: int, count: int) -> None:
 
 
 @inline
-def _prefetch_next(sh: np.ndarray, visible: np.ndarray, first: int) -> None:
+def _prefetch_next(sh: np.ndarray, columns: int, visible: np.ndarray, first: int) -> None:
     for row in visible[first + LANES : first + 2 * LANES]:
-        for column in range(0, sh.shape[1], _LINE):
+        for column in range(0, columns, _LINE):
             prefetch(sh, row * sh.shape[1] + column)
 
 
@@ -77,11 +86,11 @@ def to_splats(
 ) -> None:
     """Writes the splat and the radius of each visible Gaussian."""
     for first in _vectors(job, len(visible)):
-        _prefetch_next(sh, visible, first)
+        _prefetch_next(sh, sh.shape[1], visible, first)
         rows = visible[first:]
         p = project(view, means, log_scales, quats, rows)
         radius = screen_radius(view, p)
-        opacity = maximum(sigmoid(gather_rows(logit_opacities, rows, 0, 1)[0]), 0.0)  # NaN becomes 0.
+        opacity = maximum(dimmed(view, p, sigmoid(gather_rows(logit_opacities, rows, 0, 1)[0])), 0.0)  # NaN becomes 0.
         sigmas2 = reach(opacity) * (1 / _FALL)
         half_width = sqrt(sigmas2 * p.xx)
         left, right = _span(p.x, half_width, radius, width, BLOCK_WIDTH)
@@ -93,11 +102,13 @@ def to_splats(
 
 
 @inline
-def _sum_pairs(first_pairs: np.ndarray, drawn: np.ndarray, moments: np.ndarray, sums: np.ndarray) -> None:
+def _sum_pairs(
+    chosen: np.ndarray, first_pairs: np.ndarray, drawn: np.ndarray, moments: np.ndarray, sums: np.ndarray
+) -> None:
     for lane in range(LANES):
         for column in range(0, MOMENTS_SIZE, LANES):
             total = fill(0.0)
-            for pair in range(first_pairs[lane], first_pairs[lane + 1]):
+            for pair in range(first_pairs[chosen[lane]], first_pairs[chosen[lane] + 1]):
                 total += where(fill(drawn[pair]) > 0.0, load(moments, pair * MOMENTS_SIZE + column), 0.0)
             store(sums, lane * MOMENTS_SIZE + column, total)
 
@@ -112,6 +123,7 @@ def to_splats_backward(
     logit_opacities: np.ndarray,
     sh: np.ndarray,
     visible: np.ndarray,
+    chosen: np.ndarray,
     splats: np.ndarray,
     first_pairs: np.ndarray,
     drawn: np.ndarray,
@@ -122,13 +134,15 @@ def to_splats_backward(
     d_logit_opacities: np.ndarray,
     d_sh: np.ndarray,
     d_screen: np.ndarray,
+    d_turn: np.ndarray,
 ) -> None:
-    """Sums the moments of each splat's drawn pairs, in a fixed order, and writes the splat's gradients."""
+    """For the `chosen` splats, whose Gaussians are `visible`, sums the moments of their drawn pairs in a fixed
+    order, and writes their gradients. `d_turn` may have no rows."""
     sums, lanes = stack(np.float32, LANES, SPLAT_SIZE), stack(np.int64, 1, LANES)
     _consecutive(lanes, 0, LANES)
     for first in _vectors(job, len(visible)):
-        _prefetch_next(sh, visible, first)
-        _sum_pairs(first_pairs[first:], drawn, moments, sums)
+        _prefetch_next(sh, d_sh.shape[1], visible, first)
+        _sum_pairs(chosen[first:], first_pairs, drawn, moments, sums)
         rows = visible[first:]
         p = project(view, means, log_scales, quats, rows)
         g, g_t, g_y, g_tt, g_ty, g_yy, d_red, d_green, d_blue, d_depth = gather_rows(sums, lanes[0], 0, MOMENTS)
@@ -137,8 +151,9 @@ def to_splats_backward(
         a, b, c = p.yy / p.det, -p.xy / p.det, 1.0 / p.yy
         d_x, d_y = a * g_t, b * g_t + c * g_y
         d_covariance = a * a * g_tt, a * (b * g_tt + c * g_ty), b * b * g_tt + 2.0 * b * c * g_ty + c * c * g_yy
-        d_mean, d_log_scale, d_quat = project_backward(view, p, d_x, d_y, d_depth, d_covariance)
-        colour = gather_rows(splats[first:], lanes[0], RED, 3)
+        d_covariance = dimmed_backward(view, p, g, d_covariance)
+        d_mean, d_log_scale, d_quat, turn = project_backward(view, p, d_x, d_y, d_depth, d_covariance)
+        colour = gather_rows(splats, chosen[first:], RED, 3)
         d_offset = shade_backward(sh, rows, p.offset, colour, (d_red, d_green, d_blue), d_sh, first)
 
         store_rows(d_means, first, 0, add(d_mean, d_offset))
@@ -146,3 +161,5 @@ def to_splats_backward(
         store_rows(d_quats, first, 0, d_quat)
         store(d_logit_opacities, first, g * sigmoid(-gather_rows(logit_opacities, rows, 0, 1)[0]))
         store_rows(d_screen, first, 0, (d_x, d_y))
+        if len(d_turn):
+            store_rows(d_turn, first, 0, turn)

@@ -50,13 +50,17 @@ def write(folder: Path, engine: str, state: State) -> Path:
 
 
 def read(path: Path, engine: str) -> State:
+    return unwrap(contents(path), engine)
+
+
+def contents(path: Path, mapped: bool = False) -> State:
+    """If `mapped`, a tensor is read only when it is used."""
     try:
-        contents = torch.load(path, map_location="cpu", weights_only=True)["pipeline"]
+        return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)["pipeline"])
     except FileNotFoundError as error:
         raise UserError(f"There is no checkpoint at {path}.") from error
-    except (OSError, RuntimeError, EOFError, LookupError, TypeError, pickle.UnpicklingError) as error:
+    except (OSError, RuntimeError, EOFError, LookupError, TypeError, ValueError, pickle.UnpicklingError) as error:
         raise UserError(f"{path} is truncated, or is not a quark-ns checkpoint.") from error
-    return unwrap(contents, engine)
 
 
 def unwrap(contents: State, engine: str) -> State:

@@ -4,15 +4,18 @@ import math
 import sys
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
-import yaml
+import torch
 from nerfstudio.configs.base_config import LoggingConfig, ViewerConfig
 from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
 
 from ns_common.errors import UserError, reported, require_within
 from ns_common.host.checkpoint import list_checkpoints
+from ns_common.host.config_file import write_config
+from ns_common.host.launching import launched_by_torchrun
 from ns_common.host.pipeline import CapturePipelineConfig
 from ns_common.host.trainer import EngineTrainer
 
@@ -51,6 +54,8 @@ class RunConfig(TrainerConfig):
     log_gradients: Suppress[bool] = False
     load_scheduler: Suppress[bool] = True
     prompt: Suppress[str | None] = None
+    run_folder: Suppress[str | None] = None
+    """In config.yml, where the run is."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         # ns-viewer replaces `viewer` with its own, which listens everywhere though nobody asked it to.
@@ -58,6 +63,18 @@ class RunConfig(TrainerConfig):
         if replaced and value.websocket_host == _EVERYWHERE and not any(_EVERYWHERE in word for word in sys.argv):
             value = replace(value, websocket_host=LOOPBACK)
         super().__setattr__(name, value)
+
+    def get_base_dir(self) -> Path:
+        return super().get_base_dir() if self.run_folder is None else Path(self.run_folder)
+
+    @reported()
+    def get_checkpoint_dir(self) -> Path:
+        if self.run_folder is not None and not list_checkpoints(super().get_checkpoint_dir()):
+            raise UserError(
+                f"There is no checkpoint in {self.run_folder}. If the run has moved, change the line that starts "
+                "with `run_folder:` in its config.yml."
+            )
+        return super().get_checkpoint_dir()
 
     def print_to_terminal(self) -> None:
         """Nothing: 150 lines of settings would bury the messages, and config.yml has them."""
@@ -67,8 +84,16 @@ class RunConfig(TrainerConfig):
         """ns-train calls this first. It only checks: `write` follows once the run is known to start."""
         require_within(self, 0, math.inf, "max_num_iterations")
         require_within(self.machine, 0, math.inf, "seed")
-        if self.machine.num_devices * self.machine.num_machines != 1:
-            raise UserError("Training runs on one device. Leave out --machine.num-devices and --machine.num-machines.")
+        require_within(self.machine, 1, math.inf, "num_devices", "num_machines")
+        self.run_folder = None
+        if self.machine.num_devices * self.machine.num_machines > 1 and (
+            self.machine.num_devices > torch.cuda.device_count() or launched_by_torchrun()
+        ):
+            raise UserError(
+                f"--machine.num-devices and --machine.num-machines count GPUs, and this machine has "
+                f"{torch.cuda.device_count()}. On any device, leave them out and start the command with "
+                "`torchrun --no-python --nproc-per-node N`."
+            )
         if self.machine.device_type == "mps":
             raise UserError("There are kernels for CUDA and for the CPU, but none for MPS.")
         datamanager = self.pipeline.datamanager
@@ -84,9 +109,7 @@ class RunConfig(TrainerConfig):
         """Writes config.yml with absolute paths, so that the run opens from any working directory."""
         saved = deepcopy(self)
         saved.output_dir, saved.data = self.output_dir.absolute(), self.pipeline.datamanager.data
+        saved.pipeline.datamanager.data = saved.pipeline.datamanager.dataparser.data = saved.data
+        saved.run_folder = str(self.get_base_dir().absolute())
         saved.load_dir = saved.load_step = saved.load_checkpoint = saved.load_config = None
-        try:
-            self.get_base_dir().mkdir(parents=True, exist_ok=True)
-            (self.get_base_dir() / "config.yml").write_text(yaml.dump(saved), "utf8")
-        except OSError as error:
-            raise UserError(f"Cannot write the run folder: {error}") from error
+        write_config(saved, self.get_base_dir() / "config.yml")

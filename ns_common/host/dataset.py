@@ -11,6 +11,7 @@ from nerfstudio.data.datasets.base_dataset import InputDataset
 from torch import Tensor
 
 from ns_common.capture import Capture
+from ns_common.depth import read_depth
 from ns_common.errors import reported
 from ns_common.host.cameras import check_camera, from_nerfstudio, to_nerfstudio
 from ns_common.host.layouts.listing import GREY
@@ -47,8 +48,21 @@ class CaptureDataset(InputDataset):
         def cached(index: int) -> Photo:
             return cache.get((paths[index], masks[index], lenses[index], scaled[index].fx), lambda: read(index))
 
+        depths = outputs.metadata.get("depth_filenames") or ()
+
+        def depth(index: int) -> Tensor | None:
+            if depths[index] is None:
+                return None
+            values = lenses[index].undistort_depth(read_depth(depths[index], taken[index]), scaled[index])
+            return torch.from_numpy(values) * (outputs.metadata["depth_unit_scale_factor"] * outputs.dataparser_scale)
+
         self.capture = Capture(
-            cameras, LazySequence(len(paths), cached), *_points(outputs), [path.name for path in paths]
+            cameras,
+            LazySequence(len(paths), cached),
+            *_points(outputs),
+            [path.name for path in paths],
+            LazySequence(len(depths), depth),
+            _placement(outputs),
         )
         self.cameras, self.stored_size = to_nerfstudio(cameras), (taken[0].width, taken[0].height)
 
@@ -72,6 +86,11 @@ class CaptureDataset(InputDataset):
 
     def get_data(self, image_idx: int, image_type: str = "float32") -> dict[str, Any]:
         return {"image_idx": image_idx, "image": self.get_image_float32(image_idx)}
+
+
+def _placement(outputs: DataparserOutputs) -> np.ndarray:
+    rounded = np.vstack([outputs.dataparser_scale * outputs.dataparser_transform.double().numpy()[:3], (0, 0, 0, 1)])
+    return outputs.metadata.get("placement", rounded)
 
 
 def _points(outputs: DataparserOutputs) -> tuple[np.ndarray, np.ndarray]:

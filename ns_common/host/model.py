@@ -26,6 +26,9 @@ from ns_common.training import Plan, State, Training
 
 @dataclass
 class EngineModelConfig(ModelConfig):
+    color_corrected_metrics: bool = False
+    """Also score each held-out view after fitting its colours to the photo's."""
+
     # Settings for models that draw rays.
     enable_collider: Suppress[bool] = False
     collider_params: Suppress[dict[str, float] | None] = None

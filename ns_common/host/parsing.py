@@ -24,7 +24,10 @@ _FAULTS = OSError, ValueError, TypeError, LookupError, AssertionError, RuntimeEr
 def parse(config: Any, path: Path, held_out: str, side: int) -> list[DataparserOutputs]:
     """The training split and the `held_out` one, less any missing photos. Their metadata holds the `lenses`."""
     if not path.exists():
-        raise UserError(f"There is no capture at {path}: the path does not exist.")
+        raise UserError(
+            f"There is no capture at {path}: the path does not exist. If a run's capture has moved, "
+            "change the line that starts with `data:` in its config.yml."
+        )
     config = copy(config)
     config.data = path
     if hasattr(config, "load_3D_points"):
@@ -59,10 +62,12 @@ def _as_messages(path: Path) -> Iterator[None]:
 def _present(outputs: DataparserOutputs) -> DataparserOutputs:
     present = [index for index, path in enumerate(outputs.image_filenames) if path.is_file()]
     lenses = outputs.metadata.get("lenses") or lenses_of(outputs.cameras)
+    depths = outputs.metadata.get("depth_filenames")
+    kept = {"lenses": [lenses[index] for index in present], "depth_filenames": depths and [depths[i] for i in present]}
     return replace(
         outputs,
         image_filenames=[outputs.image_filenames[index] for index in present],
         mask_filenames=outputs.mask_filenames and [outputs.mask_filenames[index] for index in present],
         cameras=outputs.cameras[torch.tensor(present)],
-        metadata=outputs.metadata | {"lenses": [lenses[index] for index in present]},
+        metadata=outputs.metadata | kept,
     )

@@ -19,9 +19,11 @@ from ns_common.errors import reported
 from ns_common.host import checkpoint
 from ns_common.host.datamanager import CaptureDataManager, CaptureDataManagerConfig
 from ns_common.host.model import EngineModel, EngineModelConfig
-from ns_common.metrics import psnr, ssim
+from ns_common.metrics import Image, PixelMask, psnr, ssim
 from ns_common.perceptual import load_lpips
 from ns_common.training import Plan, State
+
+_GLANCED = 2
 
 
 @dataclass
@@ -42,7 +44,7 @@ class CapturePipeline(VanillaPipeline):
         config.datamanager.background = config.model.background
         if torch.device(device).type == "cuda":
             config.model.check_gpu()
-        super().__init__(config, device, **kwargs)
+        super().__init__(config, device, **kwargs | {"world_size": 1})  # The engines share their own gradients.
 
     def open(self, plan: Plan, state: State | None) -> None:
         """The model gets the training photos and no others."""
@@ -66,10 +68,24 @@ class CapturePipeline(VanillaPipeline):
         fps = 1 / (time.perf_counter() - start)
         target = photo.over(background)
         measures = {"psnr": psnr, "ssim": ssim, "lpips": load_lpips(self.device) if with_lpips else None}
-        metrics = {name: float(measure(image, target, photo.mask)) for name, measure in measures.items() if measure}
+        images = {"": image}
+        if self.model.config.color_corrected_metrics:
+            images["cc_"] = _colour_corrected(image, target, photo.mask)
+        metrics = {
+            prefix + name: float(measure(one, target, photo.mask))
+            for prefix, one in images.items()
+            for name, measure in measures.items()
+            if measure
+        }
         return metrics | {"fps": fps, "num_rays_per_sec": fps * camera.width * camera.height}, torch.cat(
             [target, image], 2
         )
+
+    def glance(self) -> float:
+        """The PSNR of a few held-out photos."""
+        held_out = self.datamanager.eval_dataset.capture
+        views = range(0, len(held_out.cameras), -(-len(held_out.cameras) // _GLANCED))
+        return float(np.mean([self.score(held_out, view, with_lpips=False)[0]["psnr"] for view in views]))
 
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, Tensor]]:
         held_out = self.datamanager.eval_dataset.capture
@@ -110,3 +126,13 @@ class CapturePipeline(VanillaPipeline):
             self.model.show(sources.capture)
             yield held_out.capture
             self.model.show(data.train_dataset.capture)
+
+
+def _colour_corrected(image: Image, target: Image, mask: PixelMask) -> Image:
+    """As splatfacto does it, by a quadratic fit, here to the pixels that count."""
+    from nerfstudio.model_components.lib_bilagrid import color_correct
+
+    result, counted = image.cpu().clone(), slice(None) if mask is None else mask.cpu()
+    pixels = result.permute(1, 2, 0)
+    pixels[counted] = color_correct(pixels[counted], target.cpu().permute(1, 2, 0)[counted])
+    return result.to(image.device)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,11 +16,14 @@ from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils.rich_utils import CONSOLE
 from torch import Tensor
 
+from ns_common import team
 from ns_common.errors import UserError, reported
+from ns_common.history import History
 from ns_common.host import checkpoint
+from ns_common.host.launching import join
 from ns_common.host.pipeline import CapturePipeline
 from ns_common.host.viewing import FairLock
-from ns_common.training import Plan, State
+from ns_common.training import Plan
 
 _LONGEST_WAIT = 10.0
 """Seconds between the viewer's redraws."""
@@ -31,9 +35,13 @@ class EngineTrainer(Trainer):
     def __init__(self, config: Any, local_rank: int = 0, world_size: int = 1) -> None:
         if not torch.cuda.is_available():
             config.machine.device_type = "cpu"
-        super().__init__(deepcopy(config), local_rank, world_size)
+        local_rank, own = join(config.machine.device_type, local_rank), deepcopy(config)
+        if team.rank():
+            own.vis, own.logging.local_writer.enable = "none", False
+        super().__init__(own, local_rank, team.size())
         self._given, self._plan = config, Plan(config.max_num_iterations, config.machine.seed)
         self.train_lock: Any = FairLock()
+        self._signalled = 0
         self._stopped_by: int | None = None
         self._saved_steps: int | None = None
         self._redraw_due = 0.0
@@ -44,20 +52,26 @@ class EngineTrainer(Trainer):
 
     def setup_optimizers(self) -> Optimizers:
         """Opens the engine, which holds the real optimiser. Nothing is written until all of this has worked."""
-        data, state = self.pipeline.datamanager, self._state_to_resume()
+        data, resumed = self.pipeline.datamanager, self._checkpoint_to_resume()
+        state = None if resumed is None else checkpoint.read(resumed, self.pipeline.model.ENGINE)
         data.check()
+        if state and "poses" in state and not data.train_dataset.capture.has_poses(state["poses"]):
+            raise UserError("This checkpoint is of another capture, or of another split of it.")
+        if team.largest(done := state["steps_done"] if state else -1) != -team.largest(-done):
+            raise UserError("The processes found different checkpoints. Every machine needs the same --load-dir.")
         self.pipeline.open(self._plan, state)
-        self._given.write()
-        print(f"Training on {self.device} with {data.summary()}")
+        if team.rank() == 0:
+            self._given.write()
+            self._history = History(self.base_dir, resumed and resumed.parents[1], max(0, done))
+            processes = f" in {team.size()} processes" if team.size() > 1 else ""
+            print(f"Training on {self.device}{processes} with {data.summary()}")
         return Optimizers({}, {})
 
-    def _state_to_resume(self) -> State | None:
-        folder, path = self.config.load_dir, self.config.load_checkpoint
-        if folder is not None and self.config.load_step is not None:
-            path = checkpoint.path_for(folder, self.config.load_step)
-        elif folder is not None:
-            path = checkpoint.find(folder)
-        return None if path is None else checkpoint.read(path, self.pipeline.model.ENGINE)
+    def _checkpoint_to_resume(self) -> Path | None:
+        folder, step = self.config.load_dir, self.config.load_step
+        if folder is None:
+            return self.config.load_checkpoint and self.config.load_checkpoint.absolute()
+        return (checkpoint.find(folder) if step is None else checkpoint.path_for(folder, step)).absolute()
 
     def _load_checkpoint(self) -> None:
         self._start_step = self.pipeline.model.engine.steps_done
@@ -70,7 +84,10 @@ class EngineTrainer(Trainer):
     def train(self) -> None:
         # The base class takes max_num_iterations for the number of steps still to go.
         self.config.max_num_iterations = self._plan.steps - self._start_step
-        if self.config.max_num_iterations > 0:
+        if team.rank():
+            with self._stopping_on_signals():
+                self._follow()
+        elif self.config.max_num_iterations > 0:
             with self._stopping_on_signals():
                 super().train()
         else:
@@ -81,6 +98,19 @@ class EngineTrainer(Trainer):
             self._init_viewer_state()
             self._after_train()
 
+    def _follow(self) -> None:
+        """All but the first process only take the steps."""
+        engine = self.pipeline.model.engine
+        while engine.steps_done < self._plan.steps and self._stopped_by is None:
+            self._step()
+        self.training_state, self._saved_steps = "completed", engine.steps_done
+
+    def _step(self) -> Tensor:
+        """A signal to any process stops them all after the same step."""
+        loss = self.pipeline.model.engine.step()
+        self._stopped_by = team.largest(self._signalled) or None
+        return loss
+
     def _update_viewer_state(self, step: int) -> None:
         """The viewer judges a redraw's cost by its small frames, and on a CPU would wait for minutes."""
         if self.viewer_state is not None and time.monotonic() > self._redraw_due:
@@ -88,9 +118,10 @@ class EngineTrainer(Trainer):
         super()._update_viewer_state(step)
 
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
-        loss = self.pipeline.model.engine.step()
-        self.stop_training |= self._stopped_by is not None  # The base class clears it just before the first step.
-        return loss, {"main_loss": loss}, self.pipeline.model.statistics()
+        loss, statistics = self._step(), self.pipeline.model.statistics()
+        self.stop_training |= self._stopped_by is not None
+        self._history.add(step + 1, self._plan.steps, loss, statistics, self.pipeline.glance)
+        return loss, {"main_loss": loss}, statistics
 
     def save_checkpoint(self, step: int) -> None:
         model = self.pipeline.model
@@ -116,9 +147,12 @@ class EngineTrainer(Trainer):
         """The first Ctrl-C or SIGTERM lets the step finish, and saves. Later ones act at once."""
 
         def stop(number: int, _: Any) -> None:
-            if self._stopped_by is not None or (self.training_state == "completed" and self._is_saved()):
+            # A launcher passes on the Ctrl-C that its processes have had already.
+            if (self._signalled and team.size() == 1) or (self.training_state == "completed" and self._is_saved()):
                 raise SystemExit(128 + number)
-            self._stopped_by, self.stop_training = number, True
+            self._signalled = number
+            if self.training_state == "paused":
+                self.training_state = "training"
 
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         previous = {number: signal.signal(number, stop) for number in numbers}

@@ -10,7 +10,7 @@ from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
 from nerfstudio.viewer.viewer_elements import ViewerControl
 from viser import ClientHandle
 
-from ns_common.camera import centres
+from ns_common.camera import central
 from ns_common.capture import Capture
 from ns_common.rendering import BLACK
 
@@ -55,8 +55,7 @@ class ViewerSetup(ViewerControl):
         if machine and self.viewer.get_model().device.type == "cpu":
             machine.target_fps = _CPU_FPS
 
-        positions = centres(self.capture.cameras)
-        camera = self.capture.cameras[np.linalg.norm(positions - positions.mean(0), axis=1).argmin()]
+        camera = central(self.capture.cameras)
         depths = camera.depths_in_view(self.capture.points)
         distance = np.median(depths[depths > 0]) if depths.any() else self.capture.extent
         eye, forward = camera.centre * VISER_NERFSTUDIO_SCALE_RATIO, camera.pose[:3, 2]

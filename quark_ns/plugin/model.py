@@ -64,17 +64,17 @@ class QuarkModel(EngineModel):
             raise UserError(f"{weights} is for another network: {network.preset.title}; not {preset.title}.")
         return network
 
-    def _synthesizer(self) -> Synthesizer:
+    def synthesizer(self) -> Synthesizer:
         if self._frozen is None or self._frozen[0] != self.engine.steps_done:
             scene = self.engine.scene if isinstance(self.engine, FineTuning) else self._scene
             self._frozen = self.engine.steps_done, Synthesizer(self.engine.network, scene)
         return self._frozen[1]
 
     def draw(self, camera: Camera, background: Colour) -> Rendering:
-        return self._synthesizer().render(camera, background)
+        return self.synthesizer().render(camera, background)
 
     def outputs(self, camera: Camera, background: Colour, crop: OrientedBox | None) -> dict[str, Tensor]:
-        prediction = self._synthesizer().predict(camera)
+        prediction = self.synthesizer().predict(camera)
         ldm, sources = prediction.ldm, prediction.sources
         if crop is not None:
             ldm = cropped(ldm, sources.frustum, crop)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ns_common import team
 from ns_common.errors import UserError
 from ns_common.landmarks import Points
 from ns_common.metrics import psnr
@@ -14,7 +15,7 @@ from ns_common.rendering import BLACK
 from ns_common.training import Plan, State
 from quark_ns.network.quark import Quark
 from quark_ns.scene import Scene
-from quark_ns.survey import agreement, depth_maps
+from quark_ns.survey import agreement, depth_maps, spread_views
 from quark_ns.synthesis import Synthesizer
 from quark_ns.training.curriculum import Curriculum, ManyScenes, Mixture, OneScene
 from quark_ns.training.recipe import Recipe
@@ -46,12 +47,16 @@ class FineTuning(QuarkTraining):
         self._bare = self.scene = scene
         if state and state.get("surfaces") and scene.capture.has_poses(state["poses"]):
             self.scene = scene.with_surfaces([points.numpy() for points in state["surfaces"]])
-        super().__init__(network, self._lessons(recipe, plan), recipe, plan, state)
         self._first = deepcopy((state or {}).get("first", network.state_dict()))
+        if network.preset.prior and self._first["sweep.correction.weight"].any() and not recipe.whole_network:
+            network.requires_grad_(False)  # That weight starts at zero, so this network has been trained.
+            for stage in network.narrowing, network.layering, network.blending:
+                stage.requires_grad_(True)
+        super().__init__(network, self._lessons(recipe, plan), recipe, plan, state)
 
     def step(self) -> Tensor:
         if not self.scene.surfaces and self.recipe.survey and self.network.preset.prior:
-            self.scene = self._bare.with_surfaces(self._survey())
+            self.scene = self._bare.with_surfaces(team.from_leader(self._survey))
             self.curriculum = self._lessons(self.recipe, self.plan)
         loss = super().step()
         if self.steps_done == self.plan.steps:
@@ -71,7 +76,7 @@ class FineTuning(QuarkTraining):
 
     def _survey(self) -> Sequence[Points]:
         count, rng = len(self._bare.capture.cameras), self.plan.random(0)
-        views = np.unique(np.linspace(0, count - 1, _SURVEYED_VIEWS).round().astype(int)).tolist()
+        views = spread_views(count, _SURVEYED_VIEWS)
         print(f"Surveying the scene's surfaces from {len(views)} photos.", flush=True)
         maps = depth_maps(Synthesizer(self.network, self._bare), views, _SURVEYED_PIXELS)
         surfaces = [np.zeros((0, 3), np.float32)] * count

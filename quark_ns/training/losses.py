@@ -38,7 +38,7 @@ def example_loss(network: Quark, example: Example, recipe: Recipe, lpips: Lpips 
     loss = loss + (COLOUR_WEIGHT - l1_weight) * (masked_mean((image - target).square(), mask) + 1e-8).sqrt()
     if lpips:
         loss = loss + lpips(image, target, mask)
-    for belief in estimate.beliefs:
+    for belief in (belief for belief in estimate.beliefs if belief.logits.requires_grad):
         loss = loss + _DEPTH_WEIGHT * (_surprise(belief, example.truth) * _contrast(target, belief)).mean()
     return loss
 

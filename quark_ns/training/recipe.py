@@ -7,7 +7,7 @@ from typing import Literal
 from ns_common.errors import require_within
 from quark_ns.sources import MAX_VIEWS
 
-STEPS, PAPER_STEPS = 1200, 600_000
+STEPS, PAPER_STEPS = 1000, 600_000
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Recipe:
     """Mirror, shrink, tint and thin the captures at random. On one capture, for a part of the crops."""
     survey: bool = True
     """On one capture, first find its surfaces from all its photos, and keep them in the run as a guide."""
+    whole_network: bool = False
+    """On one capture, also train the sweep and the volume of weights that have been trained before."""
     squared_share: float = 0.5
     """The share of the colour loss that is the root of the mean square. The rest is L1."""
     ssim_weight: float = 1.0

@@ -7,6 +7,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
+from ns_common import team
 from ns_common.errors import UserError
 from ns_common.perceptual import load_lpips
 from ns_common.training import Plan, State
@@ -26,24 +27,28 @@ _AVERAGED_SHARE = 0.03
 
 
 class QuarkTraining:
-    """A run that starts from `network`, or goes on from `state`, which an earlier run's `state_dict` gave."""
+    """A run that starts from `network`, or goes on from `state`, which an earlier run's `state_dict` gave.
+    Only the parameters that require a gradient learn."""
 
     def __init__(
         self, network: Quark, curriculum: Curriculum, recipe: Recipe, plan: Plan, state: State | None = None
     ) -> None:
         recipe.check()
+        if recipe.batch < team.size():
+            raise UserError(f"A batch of {recipe.batch} cannot be shared by {team.size()} processes. Raise batch.")
         self.network, self.recipe, self.plan, self.curriculum = network, recipe, plan, curriculum
         self._learner = deepcopy(network)
-        self._parameters = list(self._learner.parameters())
+        self._parameters = _learning(self._learner)
         self._optimizer: torch.optim.Optimizer = (
             Soap(self._parameters)
             if recipe.optimizer == "soap"
             else torch.optim.AdamW(self._parameters, betas=_ADAM_BETAS, fused=True)
         )
-        self._map = _side_by_side(recipe.batch) if network.start.is_cpu else map
+        self._map = _side_by_side(-(-recipe.batch // team.size())) if network.start.is_cpu else map
         self.steps_done = 0
         if state is not None:
-            if state["preset"] != network.preset.title or state["optimizer_name"] != recipe.optimizer:
+            stored = state["preset"], state["optimizer_name"], len(state["optimizer"]["param_groups"][0]["params"])
+            if stored != (network.preset.title, recipe.optimizer, len(self._parameters)):
                 raise UserError("This checkpoint is of another network or optimiser. Use the flags that trained it.")
             network.load_state_dict(state["network"])
             self._learner.load_state_dict(state["learner"])
@@ -53,7 +58,7 @@ class QuarkTraining:
     def step(self) -> Tensor:
         step, recipe, plan = self.steps_done + 1, self.recipe, self.plan
         scale = recipe.scale_at(step, plan.steps)
-        numbers = range(self.steps_done * recipe.batch + 1, step * recipe.batch + 1)
+        numbers = team.my_share(team.batch_numbers(step, recipe.batch))
         lessons = {number: self.curriculum.lesson(number, scale) for number in numbers}
         lpips = load_lpips(self.network.start.device) if recipe.uses_lpips(step, plan.steps) else None
 
@@ -71,17 +76,21 @@ class QuarkTraining:
             gradient = torch.cat([part.flatten() for part in parts])
             return loss.detach(), (gradient / (gradient.norm() / _LARGEST_GRADIENT_NORM).clamp(min=1)).nan_to_num_(0)
 
-        losses, gradients = zip(*self._map(learn, numbers), strict=True)
-        parts = torch.stack(gradients).mean(0).split([parameter.numel() for parameter in self._parameters])
+        sizes = [parameter.numel() for parameter in self._parameters]
+        loss, gradient = self.network.start.new_zeros(()), self.network.start.new_zeros(sum(sizes))
+        for own_loss, own_gradient in self._map(learn, numbers):
+            loss, gradient = loss + own_loss / recipe.batch, gradient + own_gradient / recipe.batch
+        team.add_up(loss, gradient)
+        parts = gradient.split(sizes)
         for parameter, part in zip(self._parameters, parts, strict=True):
             parameter.grad = part.view_as(parameter)
         self._optimizer.param_groups[0]["lr"] = recipe.rate_at(step, plan.steps)
         self._optimizer.step()
         with torch.no_grad():
-            for mean, parameter in zip(self.network.parameters(), self._parameters, strict=True):
+            for mean, parameter in zip(_learning(self.network), self._parameters, strict=True):
                 mean.lerp_(parameter, 1 / (1 + _AVERAGED_SHARE * step))
         self.steps_done = step
-        return torch.stack(losses).mean()
+        return loss
 
     def state_dict(self) -> State:
         return {
@@ -99,6 +108,10 @@ def trained_network(state: State) -> Quark:
     network = Quark(BY_TITLE[state["preset"]])
     network.load_state_dict(state["network"])
     return network
+
+
+def _learning(network: Quark) -> list[torch.nn.Parameter]:
+    return [parameter for parameter in network.parameters() if parameter.requires_grad]
 
 
 def _side_by_side(batch: int) -> Callable[..., Iterable[tuple[Tensor, Tensor]]]:

@@ -32,7 +32,9 @@ _Y_DOWN_TO_Z_UP = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 
 _LISTS = {"train": "train_list.txt", "val": "val_list.txt", "test": "test_list.txt"}
 
 
-def read_colmap(folder: Path, model: Path, images: Path, masks: Path | None, turned: bool) -> Listing:
+def read_colmap(
+    folder: Path, model: Path, images: Path, masks: Path | None, depths: Path | None, turned: bool
+) -> Listing:
     """If `turned`, COLMAP's -y, which is often up, becomes +z."""
     world, files = _Y_DOWN_TO_Z_UP if turned else np.eye(4), Files(folder)
     with _reading(model, "cameras") as path:
@@ -45,9 +47,9 @@ def read_colmap(folder: Path, model: Path, images: Path, masks: Path | None, tur
             pose = np.eye(4)
             pose[:3, :3] = Rotation.from_quat(np.roll(image.qvec, -1)).as_matrix().T
             pose[:3, 3] = -pose[:3, :3] @ image.tvec
-            mask = masks and files(str((masks / image.name).with_suffix(".png")))
+            mask, depth = (own and files(str((own / image.name).with_suffix(".png"))) for own in (masks, depths))
             frames.append(
-                Frame(files(f"{images}/{image.name}"), *_optics(cameras[image.camera_id], world @ pose), mask)
+                Frame(files(f"{images}/{image.name}"), *_optics(cameras[image.camera_id], world @ pose), mask, depth)
             )
         require_at_most("photos", len(frames), path)
     splits = {
@@ -55,7 +57,7 @@ def read_colmap(folder: Path, model: Path, images: Path, masks: Path | None, tur
         for split, name in _LISTS.items()
         if (folder / name).is_file()
     }
-    return Listing(folder, frames, partial(read_points, model, world[:3, :3]), splits, world[:3])
+    return Listing(folder, frames, partial(read_points, model, world[:3, :3]), splits, world[:3], axes=world)
 
 
 def read_points(model: Path, turn: np.ndarray | None = None) -> Cloud:

@@ -29,6 +29,7 @@ class Frame:
     camera: Camera
     lens: Lens
     mask: Path | None = None
+    depth: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Listing:
     applied_scale: float = 1.0
     """These two were applied to the original coordinates before they were saved."""
     orientation: str | None = None
+    axes: Float[np.ndarray, "4 4"] = field(default_factory=lambda: np.eye(4))
+    """How the reader turned what the files say."""
 
 
 class Files:

@@ -69,7 +69,14 @@ class LayoutParser(DataParser):
             )
 
         masks: list[Any] = [frame.mask for frame in chosen]  # None for a frame that has none.
-        metadata = {"lenses": [frame.lens for frame in chosen], "shrink": self._shrink}
+        depths = [frame.depth for frame in chosen]
+        metadata = {
+            "lenses": [frame.lens for frame in chosen],
+            "shrink": self._shrink,
+            "placement": np.diag([scale, scale, scale, 1]) @ turn @ self._listing.axes,
+            "depth_filenames": depths if any(depths) else None,
+            "depth_unit_scale_factor": self.config.depth_unit_scale_factor,
+        }
         if split == "train":
             points, colours = self._listing.points()
             metadata["points3D_xyz"] = torch.tensor((points @ turn[:3, :3].T + turn[:3, 3]) * scale).float()
@@ -143,5 +150,10 @@ def _read(config: NerfstudioDataParserConfig | ColmapDataParserConfig) -> Listin
             "For another layout, end the command with its dataparser."
         )
     return read_colmap(
-        data, model, config.images_path, config.masks_path, config.assume_colmap_world_coordinate_convention
+        data,
+        model,
+        config.images_path,
+        config.masks_path,
+        config.depths_path,
+        config.assume_colmap_world_coordinate_convention,
     )

@@ -88,9 +88,8 @@ def _frames(meta: dict[str, Any], files: Files) -> list[Frame]:
         entries = own | meta | {key: value for key, value in own.items() if value is not None}
         try:
             camera = _camera(entries, path if path.is_file() else usual or path)
-            frames.append(
-                Frame(path, camera, _lens(entries), files(own["mask_path"]) if own.get("mask_path") else None)
-            )
+            mask, depth = (files(own[key]) if own.get(key) else None for key in ("mask_path", "depth_file_path"))
+            frames.append(Frame(path, camera, _lens(entries), mask, depth))
         except KeyError as error:
             raise UserError(f"The frame of {path} has no entry {error}.") from error
         except (ValueError, TypeError, ArithmeticError) as error:

@@ -1,0 +1,39 @@
+"""A finished scene: its Gaussians, and how they are meant to be drawn."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from gs_ns import motion, raster
+from gs_ns.gaussians import Gaussians
+from gs_ns.raster.contract import DEFAULT_NEAR, Options
+from ns_common.camera import Camera
+from ns_common.rendering import BLACK, Colour, Rendering
+from ns_common.training import State
+
+
+@dataclass(frozen=True)
+class Splats:
+    gaussians: Gaussians
+    antialiased: bool = False
+    near: float = DEFAULT_NEAR
+    """Gaussians nearer than this to the camera's plane are not drawn. No file stores it."""
+
+    @staticmethod
+    def of_run(state: State) -> Splats:
+        return Splats(Gaussians(**state["gaussians"]), state["antialiased"], state["near"])
+
+    def __len__(self) -> int:
+        return len(self.gaussians)
+
+    def to(self, device: torch.device | str) -> Splats:
+        return replace(self, gaussians=self.gaussians.map(lambda tensor: tensor.to(device)))
+
+    def moved(self, matrix: motion.Similarity) -> Splats:
+        """By a 4×4 turn, shift and uniform scale. Colours turn too."""
+        return Splats(motion.moved(self.gaussians, matrix), self.antialiased, self.near * motion.scale_of(matrix))
+
+    def render(self, camera: Camera, background: Colour = BLACK) -> Rendering:
+        return raster.render(self.gaussians, camera, background, Options(self.near, self.antialiased))

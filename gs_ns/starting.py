@@ -1,0 +1,60 @@
+"""What a run starts from: its seeds, and its near plane."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from gs_ns import budget, seeding
+from gs_ns.gaussians import Gaussians
+from gs_ns.recipe import Recipe
+from ns_common.camera import centres
+from ns_common.capture import Capture
+from ns_common.errors import UserError
+from ns_common.landmarks import Points, find_landmarks
+
+_NEAR = 0.04
+"""A share of the extent: the paper's 0.2 at the scale that COLMAP gives a scene."""
+_SURVEYED_VIEWS, _SURVEYED_PIXELS = 48, 80_000
+
+
+def start(
+    capture: Capture, recipe: Recipe, rng: np.random.Generator, device: torch.device, given: Gaussians | None
+) -> tuple[Gaussians, float]:
+    if recipe.random_init:
+        capture = replace(capture, points=capture.points[:0], point_colours=capture.point_colours[:0])
+    landmarks = find_landmarks(capture)
+    seeds = _seeds(capture, landmarks, recipe, rng, device) if given is None else given
+    most = min(recipe.max_gaussians or len(seeds), budget.what_fits(device))
+    if len(seeds) > most:
+        print(f"Starting from {most:,} of {len(seeds):,} seeds, which is what max-gaussians and the memory allow.")
+        seeds = seeds[torch.from_numpy(np.sort(rng.permutation(len(seeds))[:most]))]
+    if not len(seeds):
+        raise UserError("There is no Gaussian to start from, or no memory for one.")
+    return seeds, _near_plane(capture, landmarks)
+
+
+def _seeds(
+    capture: Capture, landmarks: Points, recipe: Recipe, rng: np.random.Generator, device: torch.device
+) -> Gaussians:
+    if recipe.init_splats is not None:
+        from gs_ns.adopting import adopt
+
+        return adopt(recipe.init_splats, capture)
+    if recipe.quark_seeds and not recipe.random_init and len(capture.cameras) > 1:
+        from gs_ns import from_quark
+
+        count = round(recipe.quark_seeds * budget.wanted(capture, recipe))
+        synthesizer = from_quark.shipped_synthesizer(capture, device)
+        return from_quark.on_surfaces(synthesizer, count, _SURVEYED_VIEWS, _SURVEYED_PIXELS, rng)
+    points, colours = capture.points, capture.point_colours
+    if not len(points):
+        points, colours = seeding.random_points(capture, landmarks, recipe.num_random, rng)
+    return seeding.from_points(points, colours, capture.extent)
+
+
+def _near_plane(capture: Capture, landmarks: Points) -> float:
+    """A long walk has a large extent, yet passes close to what it shows. So that limits the plane too."""
+    clearance = np.median(KDTree(landmarks).query(centres(capture.cameras), [10])[0])
+    return min(_NEAR * capture.extent, 0.5 * float(clearance))

@@ -1,0 +1,75 @@
+"""Points or a mesh, fused by Open3D from what a method draws at the photos' cameras."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from ns_common.camera import Camera
+from ns_common.errors import UserError
+from ns_common.files import written
+from ns_common.rendering import Rendering
+
+SUFFIXES = {"points": (".ply", ".pcd", ".xyzrgb"), "mesh": (".ply", ".obj")}
+_MOST_VIEWS, _MOST_PIXELS = 150, 300_000
+_REACH, _BAND, _STEEPEST = 3.0, 5, 0.08
+"""In usual depths; in voxels; and the share by which depth may change across three pixels."""
+_LEAST_PIECE = 200
+
+
+def fuse(
+    draw: Callable[[Camera], Rendering],
+    cameras: Sequence[Camera],
+    detail: int,
+    track: Callable[[Sequence[Camera]], Iterable[Camera]] = iter,
+) -> Any:
+    """A voxel is the usual depth over `detail`. What lies much farther is left out, since it would fill the memory."""
+    import open3d as o3d
+
+    cameras = [one.scaled(min(1.0, math.sqrt(_MOST_PIXELS / (one.width * one.height)))) for one in cameras]
+    cameras = cameras[:: 1 + len(cameras) // _MOST_VIEWS]
+    views = [(camera, *_solid(draw(camera))) for camera in track(cameras)]
+    depths = np.concatenate([depth[depth > 0][::16] for _, _, depth in views])
+    if not len(depths):
+        raise UserError("The scene has no solid surface to fuse.")
+    usual, integration = float(np.median(depths)), o3d.pipelines.integration
+    volume = integration.ScalableTSDFVolume(
+        usual / detail, _BAND * usual / detail, integration.TSDFVolumeColorType.RGB8
+    )
+    for camera, colour, depth in views:
+        images = o3d.geometry.Image(colour), o3d.geometry.Image(depth)
+        both = o3d.geometry.RGBDImage.create_from_color_and_depth(*images, 1.0, _REACH * usual, False)
+        lens = camera.width, camera.height, camera.fx, camera.fy, camera.cx - 0.5, camera.cy - 0.5
+        volume.integrate(both, o3d.camera.PinholeCameraIntrinsic(*lens), camera.world_to_camera)
+    return volume
+
+
+def _solid(rendering: Rendering) -> tuple[np.ndarray, np.ndarray]:
+    """At an edge the mean depth lies between two surfaces, so edges are left out with what is clear."""
+    depth, square = rendering.depth.numpy(force=True), np.ones((3, 3), np.uint8)
+    smooth = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, square) < _STEEPEST * depth
+    colour = (rendering.colour.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().numpy(force=True)
+    return colour, np.where(smooth & (rendering.alpha.numpy(force=True) > 0.5), depth, 0).astype(np.float32)
+
+
+def save(volume: Any, kind: str, matrix: np.ndarray, path: Path) -> None:
+    import open3d as o3d
+
+    if kind == "mesh":
+        shape, write = volume.extract_triangle_mesh(), o3d.io.write_triangle_mesh
+        pieces, sizes, _ = map(np.asarray, shape.cluster_connected_triangles())
+        if len(sizes):
+            shape.remove_triangles_by_mask(sizes[pieces] < min(_LEAST_PIECE, sizes.max()))
+        shape.remove_unreferenced_vertices().transform(matrix).compute_vertex_normals()
+        shape.triangle_normals = o3d.utility.Vector3dVector()
+    else:
+        shape, write = volume.extract_point_cloud().transform(matrix).normalize_normals(), o3d.io.write_point_cloud
+        shape.remove_non_finite_points()
+    if shape.is_empty():
+        raise UserError("The views agree on no surface. Try a lower --detail.")
+    with written(path) as scratch:
+        if not write(str(scratch), shape):
+            raise OSError("Open3D could not write it")

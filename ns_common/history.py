@@ -1,0 +1,44 @@
+"""A run's progress, as a line of JSON for each of a few hundred steps."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from torch import Tensor
+
+from ns_common.files import written
+
+NAME = "history.jsonl"
+_ROWS, _SCORED_ROWS, _FEWEST_STEPS = 240, 12, 20
+
+
+def read_history(run: Path) -> list[dict[str, float]]:
+    """A line that a killed run left unfinished is dropped."""
+    path = run / NAME
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.is_file() else []
+
+
+class History:
+    def __init__(self, run: Path, earlier: Path | None, steps_done: int) -> None:
+        """It goes on from what the `earlier` run had recorded by `steps_done`."""
+        rows = [row for row in (read_history(earlier) if earlier else ()) if row["step"] <= steps_done]
+        self._path, self._start = run / NAME, time.monotonic() - (rows[-1]["seconds"] if rows else 0)
+        self._losses: list[Tensor] = []
+        with written(self._path) as scratch:
+            scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def add(self, step: int, steps: int, loss: Tensor, figures: dict[str, float], psnr: Callable[[], float]) -> None:
+        self._losses.append(loss)
+        period = max(_FEWEST_STEPS, steps // _ROWS)
+        if step % period and step != steps:
+            return
+        row = {"step": step, "seconds": time.monotonic() - self._start} | figures
+        row["loss"], self._losses = float(sum(self._losses)) / len(self._losses), []
+        if step == steps or step // period % max(5, steps // period // _SCORED_ROWS) == 0:
+            row["psnr"] = psnr()
+        finite = {name: value for name, value in row.items() if math.isfinite(value)}
+        with suppress(OSError), self._path.open("a") as file:  # A full disk is for the checkpoint to report.
+            file.write(json.dumps(finite) + "\n")
