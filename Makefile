@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint cuda
+.PHONY: setup demo test lint bench gpu-check
 
 setup: .venv/installed
 	@sh scripts/system-packages.sh
@@ -16,7 +16,7 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/quark demo $${DATA:+--data "$$DATA"}
 
-test: setup
+test: setup .venv/node/installed
 	@sh scripts/system-packages.sh test
 	$(BIN)/pytest
 
@@ -26,6 +26,15 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Compiles the CUDA kernels for an old and a new GPU. It needs nvcc, but no GPU.
-cuda: setup
-	$(BIN)/python -m quark_ns.cuda.build sm_75 sm_90
+bench: setup
+	$(BIN)/python -m benchmarks.features --data "$$DATA"
+
+# It installs nothing, so that it runs on a machine with no network and no nerfstudio.
+gpu-check:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu
+
+# The tests' references for splat files, with a Node that is new enough for them.
+.venv/node/installed: .venv/installed
+	@sh scripts/system-packages.sh test
+	npm install --prefix .venv/node --no-audit --no-fund node@22 @playcanvas/splat-transform@3.13.1 gltf-validator
+	touch $@

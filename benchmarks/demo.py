@@ -4,7 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import evaluate, report, run, train
+from benchmarks.figures import report
+from benchmarks.harness import evaluate, run, train
 from quark_cli.demo import SPLAT_STEPS
 
 

@@ -1,12 +1,10 @@
-"""Running the ns-* commands as a user would, timing things, and printing figures beside targets."""
+"""Running the ns-* commands as a user would."""
 
 import json
 import os
-import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,22 +50,3 @@ def read_split(data: Path) -> tuple[Capture, Capture]:
     """The training photos and the held-out ones, as the commands load them."""
     manager = CaptureDataManagerConfig(data=data).setup(test_mode="test")
     return manager.train_dataset.capture, manager.eval_dataset.capture
-
-
-def median_seconds(function: Callable[[], object], repeats: int) -> float:
-    """After one call to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
-
-
-def report(what: str, value: float, unit: str, at_least: float | None = None, at_most: float | None = None) -> None:
-    verdict = ""
-    if at_least is not None:
-        verdict = f"  (target: at least {at_least:g}, {'met' if value >= at_least else 'MISSED'})"
-    if at_most is not None:
-        verdict = f"  (target: at most {at_most:g}, {'met' if value <= at_most else 'MISSED'})"
-    print(f"{what}: {value:.{3 if abs(value) < 1 else 2}f} {unit}{verdict}", flush=True)

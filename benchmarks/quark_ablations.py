@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import tyro
 
-from benchmarks.harness import report
+from benchmarks.figures import report
 from ns_common.capture import Capture
 from ns_common.host.datamanager import CaptureDataManagerConfig
 from ns_common.metrics import psnr

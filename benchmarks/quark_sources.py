@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from benchmarks.harness import read_split, report
+from benchmarks.figures import report
+from benchmarks.harness import read_split
 from ns_common.camera import centres
 from ns_common.capture import Capture
 from ns_common.metrics import psnr
 from ns_common.paths import tour
 from ns_common.rendering import BLACK
-from quark_ns.renderer import render
 from quark_ns.scene import Scene
 from quark_ns.sources import MAX_VIEWS
 from quark_ns.synthesis import Synthesizer
@@ -33,8 +33,8 @@ def main(data: Path) -> None:
     scores = []
     for camera, photo in zip(held_out.cameras, held_out.photos, strict=True):
         views = np.linalg.norm(centres(capture.cameras) - camera.centre, axis=1).argsort()[:MAX_VIEWS].tolist()
-        both = synthesizer.predict(camera), synthesizer.predict_from(scene.sources(scene.frustum(camera), views), views)
-        scores.append([psnr(render(one.ldm, one.sources, BLACK).colour.clamp(0, 1), photo.over(BLACK)) for one in both])
+        both = synthesizer.render(camera), synthesizer.draw(scene.sources(scene.frustum(camera), views))
+        scores.append([psnr(one.colour.clamp(0, 1), photo.over(BLACK)) for one in both])
     covered, nearest = np.mean(scores, 0)
     report("the nearest 8", nearest, "dB")
     report("gain from coverage", covered - nearest, "dB", at_least=1.5)
@@ -44,8 +44,8 @@ def main(data: Path) -> None:
 def _flicker(capture: Capture, synthesizer: Synthesizer) -> None:
     """The path passes the middle few photos slowly, so that its own motion hides little."""
     first = (len(capture.cameras) - _PHOTOS_PASSED) // 2
-    predictions = map(synthesizer.predict, tour(capture.cameras[first : first + _PHOTOS_PASSED], _FRAMES))
-    frames = ((set(one.views), render(one.ldm, one.sources, BLACK).colour.clamp(0, 1)) for one in predictions)
+    choices = map(synthesizer.choose, tour(capture.cameras[first : first + _PHOTOS_PASSED], _FRAMES))
+    frames = ((set(one.views), synthesizer.draw(one.sources).colour.clamp(0, 1)) for one in choices)
     steps = [(before[0] != after[0], float((after[1] - before[1]).abs().mean())) for before, after in pairwise(frames)]
     where, elsewhere = ([change for changed, change in steps if changed == wanted] for wanted in (True, False))
     report("frames whose sources change", len(where), f"of {len(steps)}")

@@ -6,7 +6,8 @@ from statistics import mean
 
 import tyro
 
-from benchmarks.harness import evaluate, report, train
+from benchmarks.figures import report
+from benchmarks.harness import evaluate, train
 from quark_ns.training.recipe import STEPS
 
 FLOORS = {

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import tyro
 
-from benchmarks.harness import evaluate, report, train
+from benchmarks.figures import report
+from benchmarks.harness import evaluate, train
 
 
 def main(data: list[Path], baseline: Path | None = None) -> None:

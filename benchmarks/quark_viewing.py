@@ -18,7 +18,8 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from websockets.sync.client import ClientConnection, connect
 
-from benchmarks.harness import read_split, report, run
+from benchmarks.figures import report
+from benchmarks.harness import read_split, run
 from ns_common.camera import Camera
 from ns_common.paths import tour
 from quark_cli import commands

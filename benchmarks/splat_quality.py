@@ -4,7 +4,8 @@ from pathlib import Path
 
 import tyro
 
-from benchmarks.harness import evaluate, report, run, train
+from benchmarks.figures import report
+from benchmarks.harness import evaluate, run, train
 from benchmarks.independent_renderer import score_ply
 
 PSNR_TARGETS = {"mip360_garden": 26.0, "db_drjohnson": 26.0}

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import tyro
 
-from benchmarks.harness import Finished, report, run, train
+from benchmarks.figures import report
+from benchmarks.harness import Finished, run, train
 
 FIRST, LAST = 10, 490
 

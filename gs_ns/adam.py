@@ -62,7 +62,7 @@ def update_in_torch(
     epsilon: float,
     lazy: bool,
 ) -> None:
-    """On matrices. `sizes` and `epsilon` have the bias corrections folded in. The gradient may lack the last columns."""
+    """On matrices; the gradient may lack the last columns. `sizes` and `epsilon` have the bias corrections."""
     if rows is not None or gradient.shape != value.shape:
         gradient, given = torch.zeros_like(value), gradient
         add_rows(gradient[:, : given.shape[1]], rows, given)

@@ -40,6 +40,11 @@ class Camera:
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
 
     @property
+    def field(self) -> tuple[float, float]:
+        """The image's width and height, one unit away."""
+        return self.width / self.fx, self.height / self.fy
+
+    @property
     def projection(self) -> Float[np.ndarray, "3 4"]:
         """World to (u·z, v·z, z), where u and v run from 0 to 1 across the image."""
         return self.resized(1, 1).intrinsics @ self.world_to_camera[:3]

@@ -1,4 +1,4 @@
-"""The three things that `quark export` and `quark view` take: a splat file, a splat run, and a scene that Quark draws."""
+"""What `quark export` and `quark view` take: a splat file, a splat run, or a scene that Quark draws."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

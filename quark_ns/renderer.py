@@ -11,6 +11,7 @@ from torch import Tensor
 from ns_common.rendering import Colour, Rendering
 from quark_ns.cuda import kernels
 from quark_ns.ldm import LayeredDepthMap, resize, transmittances
+from quark_ns.replay import fed
 from quark_ns.sources import SourceViews
 
 FOCUS_BANDS = 3
@@ -27,7 +28,7 @@ def render(ldm: LayeredDepthMap, sources: SourceViews, background: Colour) -> Re
     if any(textures.has_alpha for textures in sources.textures):
         mattes = replace(sources, textures=[own.matte for own in sources.textures], gains=np.ones_like(sources.gains))
         alpha = _drawn(ldm, mattes)[0][0].clamp(0, 1)
-    return Rendering(torch.addcmul(colour, 1 - alpha, colour.new_tensor(background)[:, None, None]), alpha, depth)
+    return Rendering(torch.addcmul(colour, 1 - alpha, fed(sources, lambda _: background)[:, None, None]), alpha, depth)
 
 
 def _drawn(ldm: LayeredDepthMap, sources: SourceViews) -> tuple[Tensor, Tensor, Tensor]:

@@ -68,7 +68,7 @@ class Textures:
             texture *= photo.mask[..., None].cpu()
         if min(texture.shape[:2]) < 2:
             texture = texture.repeat_interleave(2, 0).repeat_interleave(2, 1)
-        return texture.to(self._device)
+        return texture.to(self._device, non_blocking=True)
 
 
 def _detail(pixels: UInt8[np.ndarray, "height width 3"]) -> UInt8[np.ndarray, "height width"]:

@@ -3,7 +3,7 @@
 # g++ builds Quark's kernels, ns-render needs ffmpeg, and the libraries are Open3D's and OpenCV's.
 set -eu
 packages="g++ ffmpeg libgl1 libegl1 libx11-6 libudev1 libidn2-0 libusb-1.0-0"
-[ "${1:-}" != test ] || packages="$packages chromium"
+[ "${1:-}" != test ] || packages="$packages chromium npm"
 "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || packages="$packages python3-venv"
 "${PYTHON:-python3}" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
     packages="$packages python3-dev"

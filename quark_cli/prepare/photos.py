@@ -40,7 +40,7 @@ class Shot:
 
 
 def find(folder: Path) -> list[Path]:
-    """In the order of their numbers, so 9 comes before 10. Hidden files, and nerfstudio's shrunk copies, are not photos."""
+    """In order, with 9 before 10. Hidden files and nerfstudio's shrunk copies are passed over."""
     skipped = re.compile(r"\..*|__MACOSX|@eaDir|images_\d+")
     files = [
         path

@@ -28,7 +28,7 @@ BODY Blended blend(const Views& views, Real x, Real y, Real position, const Real
   for (int m = 0; m < kMaxViews; ++m) {
     if (m >= views.count) break;
     const View& view = views.view[m];
-    const Spot spot = project(view, x, y, position);
+    const Spot spot = project(view.warp, x, y, position);
     const Real share = share_of(view, spot, logits[m] - result.highest);
     if (!any_lane(weight * share > (kNegligible / 255) * result.total)) continue;
     const Texel texel = sample(view, spot);
@@ -45,7 +45,7 @@ BODY Blended blend(const Views& views, Real x, Real y, Real position, const Real
 // Each layer's colour for training or, given its gradient, the gradients of the positions and logits.
 struct Blend {
   int columns, rows;  // Pixels and layers.
-  Views views;
+  const Views* given;
   int width, height;
   const float* positions;        // [layers, pixels]
   const float* logits;           // [layers, views, pixels]
@@ -54,6 +54,7 @@ struct Blend {
   float *position_gradient, *logit_gradient;
 
   BODY void operator()(int pixel, int row) const {
+    const Views& views = *given;
     const int64_t layer = row;
     const int left = columns - pixel;
     Real x, y, own[kMaxViews] = {};
@@ -77,7 +78,7 @@ struct Blend {
     UNROLL
     for (int m = 0; m < kMaxViews; ++m) {
       if (m >= views.count) break;
-      const Spot spot = project(views.view[m], x, y, position);
+      const Spot spot = project(views.view[m].warp, x, y, position);
       const Real share = share_of(views.view[m], spot, own[m] - blended.highest) / blended.total;
       Real pull{};
       if (any_lane(share > kNegligible / 255)) {

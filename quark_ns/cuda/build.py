@@ -5,23 +5,21 @@ import hashlib
 import os
 import shlex
 import subprocess
-import sys
 import tempfile
 from functools import cache
 from pathlib import Path
 
 import torch
 
-from ns_common.errors import UserError, reported
+from ns_common.errors import UserError
 from ns_common.toolchain import cxx, require_compilers
-from quark_ns.sources import FEATHER, MAX_VIEWS, OVERHANG, UNSEEN
 
 _SOURCES = Path(__file__).parent
-_CONSTANTS = {"MAX_VIEWS": MAX_VIEWS, "FEATHER": FEATHER, "UNSEEN": UNSEEN, "OVERHANG": OVERHANG}
-_COMMON = ["-std=c++17", "-O3", "-shared", *(f"-D{name}={value}" for name, value in _CONSTANTS.items())]
+_COMMON = ["-std=c++17", "-O3", "-shared"]
 _VECTOR_FLAGS = {
     "AVX512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"],
     "AVX2": ["-mavx2", "-mfma"],
+    "AS_DEVICE": ["-DAS_DEVICE"],
 }
 
 
@@ -32,9 +30,10 @@ def library(device: torch.device) -> ctypes.CDLL:
     return ctypes.CDLL(str(build_for_host(torch.backends.cpu.get_cpu_capability())))
 
 
-def build_for_host(vectors: str) -> Path:
+def build_for_host(vectors: str, *flags: str) -> Path:
     return _build(
-        [cxx(), *_COMMON, "-fPIC", "-fopenmp", "-ffp-contract=fast", *_VECTOR_FLAGS.get(vectors, [])], "host.cpp"
+        [cxx(), *_COMMON, "-fPIC", "-fopenmp", "-ffp-contract=fast", *_VECTOR_FLAGS.get(vectors, []), *flags],
+        "host.cpp",
     )
 
 
@@ -61,9 +60,3 @@ def _build(command: list[str], source: str) -> Path:
             raise UserError(f"Quark's kernels did not compile:\n{result.stdout}{result.stderr}")
         Path(scratch, "kernels.so").replace(built)
     return built
-
-
-if __name__ == "__main__":
-    with reported():
-        for name in sys.argv[1:]:
-            print(build_for_gpu(name))

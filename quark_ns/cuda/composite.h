@@ -7,16 +7,16 @@
 
 struct Composite {
   int columns, rows;  // Of the image.
-  Views views;
+  const Views* given;
   const float* depth_logits;  // [layers, height, width], farthest layer first.
   const float* alpha_logits;  // The same.
   const float* blend_logits;  // [layers, views, height, width]
   int layers, width, height;
   int banded;  // Otherwise the depth logits are the positions themselves.
-  float near, far;
   float* image;  // [6, rows, columns]: red, green, blue and cover, each times alpha; then alpha and depth.
 
   BODY void operator()(int column, int row) const {
+    const Views& views = *given;
     const Real x = centres(column, columns);
     const float y = (row + 0.5f) / rows;
     const Upsampler upsample = upsampler(x, y, width, height);
@@ -29,7 +29,7 @@ struct Composite {
       Real position = upsample(depth_logits + layer * plane);
       // (1 + tanh(t)) / 2 is sigmoid(2t).
       if (banded) position = (static_cast<float>(layer) + sigmoid(2.0f * position)) * (1.0f / layers);
-      depth += weight / mix(fill(1.0f / far), fill(1.0f / near), position);
+      depth += weight / mix(fill(1.0f / views.far), fill(1.0f / views.near), position);
       if (!any_lane(weight > kNegligible)) continue;
 
       Real logits[kMaxViews] = {};

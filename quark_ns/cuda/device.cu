@@ -4,18 +4,14 @@
 
 #include "jobs.h"
 
-constexpr int kBlock = 128;
-
 template <typename Job>
 __global__ void __launch_bounds__(kBlock) kernel(const Job job) {
-  const int64_t index = static_cast<int64_t>(blockIdx.x) * kBlock + threadIdx.x;
-  if (index < static_cast<int64_t>(job.columns) * job.rows) job(index % job.columns, index / job.columns);
+  run_thread(job, blockIdx.x, threadIdx.x);
 }
 
 template <typename Job>
 static const char* run(const Job& job, cudaStream_t stream) {
-  const int64_t blocks = (static_cast<int64_t>(job.columns) * job.rows + kBlock - 1) / kBlock;
-  kernel<<<blocks, kBlock, 0, stream>>>(job);
+  kernel<<<blocks_for(job), kBlock, 0, stream>>>(job);
   const cudaError_t status = cudaGetLastError();
   return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }

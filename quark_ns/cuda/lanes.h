@@ -1,17 +1,35 @@
 // The number types that kernel bodies are written in: one lane on the GPU, a vector of them on the host.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
 #ifdef __CUDACC__
-
 #define BODY __host__ __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#else
+#define BODY inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+// Other threads of a GPU may be adding to the same number.
+BODY void add_one_to(float* to, float value) {
+#ifdef __CUDA_ARCH__
+  atomicAdd(to, value);
+#else
+  *to += value;
+#endif
+}
+
+// AS_DEVICE gives a host build the GPU's types, for tests.
+#if defined(__CUDACC__) || defined(AS_DEVICE)
 
 constexpr int kLanes = 1;
 using Real = float;
 using Int = int32_t;
+using Bits = uint32_t;
+using Halves = uint16_t;
 
 BODY Int lane_index() { return 0; }
 BODY Int to_int(Real x) { return static_cast<Int>(x); }
@@ -20,6 +38,12 @@ BODY bool any_lane(bool mask) { return mask; }
 BODY Real exponential(Real x) { return expf(x); }
 BODY Real load(const float* from, int) { return *from; }
 BODY void store(float* to, Real value, int) { *to = value; }
+BODY void add_to(float* to, Real value) { add_one_to(to, value); }
+BODY float lane(Real x, int) { return x; }
+BODY int lane(Int x, int) { return x; }
+BODY float lane_sum(Real x) { return x; }
+BODY Bits widened(Halves x) { return x; }
+BODY Halves narrowed(Bits x) { return static_cast<Halves>(x); }
 
 // Two neighbouring pixels for each lane.
 BODY void gather_pair(const int32_t* pixels, Int at, Int& first, Int& second) {
@@ -43,9 +67,6 @@ struct Window {
 #include <immintrin.h>
 #endif
 
-#define BODY inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
-
 #if defined(__AVX512F__)
 constexpr int kLanes = 16;
 #elif defined(__AVX2__)
@@ -55,6 +76,33 @@ constexpr int kLanes = 4;
 #endif
 using Real = float __attribute__((vector_size(4 * kLanes)));
 using Int = int32_t __attribute__((vector_size(4 * kLanes)));
+using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+
+BODY float lane(const Real& x, int index) { return x[index]; }
+BODY int lane(const Int& x, int index) { return x[index]; }
+BODY Halves narrowed(Bits x) { return __builtin_convertvector(x, Halves); }
+
+BODY Bits widened(Halves x) {
+#if defined(__AVX512F__)
+  return (Bits)_mm512_cvtepu16_epi32((__m256i)x);
+#elif defined(__AVX2__)
+  return (Bits)_mm256_cvtepu16_epi32((__m128i)x);
+#else
+  return __builtin_convertvector(x, Bits);
+#endif
+}
+
+BODY float lane_sum(Real x) {
+#if defined(__AVX512F__)
+  return _mm512_reduce_add_ps(x);
+#elif defined(__AVX2__)
+  const __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1), two = four + _mm_movehl_ps(four, four);
+  return two[0] + two[1];
+#else
+  return x[0] + x[1] + x[2] + x[3];
+#endif
+}
 
 BODY Int lane_index() {
   Int index{};
@@ -92,6 +140,8 @@ BODY Real load(const float* from, int count) {
 BODY void store(float* to, Real value, int count) {
   count >= kLanes ? std::memcpy(to, &value, sizeof value) : std::memcpy(to, &value, count * sizeof(float));
 }
+
+BODY void add_to(float* to, Real value) { store(to, load(to, kLanes) + value, kLanes); }
 
 BODY void gather_pair(const int32_t* pixels, Int at, Int& first, Int& second) {
 #if defined(__AVX512F__)
@@ -152,3 +202,28 @@ BODY Real sigmoid(Real x) { return 1.0f / (1.0f + exponential(-x)); }
 
 // The centres of the pixels from `first`, where the image runs from 0 to 1.
 BODY Real centres(int first, int size) { return (to_real(lane_index() + first) + 0.5f) * (1.0f / size); }
+
+// A bfloat16 is the upper half of a float.
+BODY Real load_halves(const uint16_t* from) {
+#if defined(__CUDACC__)
+  const Halves halves = *from;
+#else
+  Halves halves;
+  std::memcpy(&halves, from, sizeof halves);
+#endif
+  const Bits bits = widened(halves) << 16;
+  Real value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+BODY void store_halves(uint16_t* to, Real value) {
+  Bits bits;
+  memcpy(&bits, &value, sizeof bits);
+  const Halves halves = narrowed((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+#if defined(__CUDACC__)
+  *to = halves;
+#else
+  std::memcpy(to, &halves, sizeof halves);
+#endif
+}

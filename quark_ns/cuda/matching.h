@@ -7,7 +7,7 @@
 constexpr float kOccluded = 0.2f;
 // The cost where fewer than two views see the point.
 constexpr float kUnmatched = 0.1f;
-constexpr int kWeightings = 4, kMatchFeatures = 9, kViewFeatures = 3;
+constexpr int kMatchFeatures = 9, kViewFeatures = 3;
 
 // What each view shows at a point. A view past the last has no weight.
 struct Witnesses {
@@ -17,7 +17,7 @@ struct Witnesses {
     UNROLL
     for (int m = 0; m < kMaxViews; ++m) {
       const View& view = views.view[m < views.count ? m : 0];
-      const Spot spot = project(view, x, y, position);
+      const Spot spot = project(view.warp, x, y, position);
       weight[m] = m < views.count ? seen(spot) * view.fade : Real{};
       const Texel texel = any_lane(weight[m] > 0.0f) ? sample(view, spot) : Texel{};
       weight[m] = texel.channel[3] > 0.5f ? weight[m] : Real{};
@@ -42,13 +42,13 @@ struct Witnesses {
 // then under the first the strength of the detail, the weight of the views that see the point, and its brightness.
 struct Match {
   int columns, rows;  // Cells and hypotheses.
-  Views views;
+  const Views* given;
   int width, height;
-  float weights[kWeightings][kMaxViews];
   const float* positions;  // [hypotheses, cells]
   float* features;         // [hypotheses, kMatchFeatures, cells]
 
   BODY void operator()(int cell, int row) const {
+    const Views& views = *given;
     const int64_t hypothesis = row;
     Real x, y, sums[kMatchFeatures] = {};
     cell_centres(cell, width, height, x, y);
@@ -63,6 +63,7 @@ struct Match {
   }
 
   BODY void add(const Witnesses& seen, Real* sums) const {
+    const auto& weights = given->weights;
     Real costs[6] = {}, pairs[kWeightings] = {}, totals[kWeightings] = {}, count{}, strength{}, brightness{};
     UNROLL
     for (int a = 0; a < kMaxViews; ++a) {
@@ -102,20 +103,20 @@ struct Match {
 // how much brighter it is than their mean, and how much stronger its detail is.
 struct Disagree {
   int columns, rows;  // Cells and layers.
-  Views views;
+  const Views* given;
   int width, height, count;
-  float weights[kMaxViews];
   const float* positions;  // [layers, cells]
   float* features;         // [views, layers, count, cells]
 
   BODY void operator()(int cell, int row) const {
+    const Views& views = *given;
     const int64_t layer = row;
     Real x, y, weight[kMaxViews], gaps[kMaxViews] = {}, others[kMaxViews] = {}, total = fill(1e-20f), brightness{}, strength{};
     cell_centres(cell, width, height, x, y);
     const Witnesses seen(views, x, y, load(positions + layer * columns + cell, columns - cell));
     UNROLL
     for (int a = 0; a < kMaxViews; ++a) {
-      weight[a] = seen.weight[a] * weights[a];
+      weight[a] = seen.weight[a] * views.weights[0][a];
       total += weight[a];
       brightness += weight[a] * seen.brightness(a);
       strength += weight[a] * magnitude(seen.detail[a]);

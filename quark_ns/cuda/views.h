@@ -1,25 +1,27 @@
 // The source photos, and sampling them at a point of the target's frustum. kernels.py mirrors the structs.
 #pragma once
 
-#include "lanes.h"
+#include "launch.h"
 
-// These come from quark_ns/sources.py, through the compiler's command line.
-constexpr int kMaxViews = MAX_VIEWS;
-constexpr float kFeather = FEATHER;
-constexpr float kUnseen = UNSEEN;
-constexpr float kOverhang = OVERHANG;
+// quark_ns/sources.py says what these four are. The kernels' twins use its values.
+constexpr int kMaxViews = 8;
+constexpr float kFeather = 0.01f, kUnseen = 1e-6f, kOverhang = 0.015f;
+constexpr int kWeightings = 4;
 
 struct View {
   const int32_t* pixels;  // Four bytes each, as quark_ns/textures.py lays them out.
   int width, height;      // Each at least 2.
-  float warp[3][4];       // (x, y, position, 1) in the target to (u·w, v·w, w) in the photo.
+  float warp[12];         // (x, y, position, 1) in the target to (u·w, v·w, w) in the photo.
   float gain[3];          // Brings it to the target's exposure.
   float fade;             // Falls from 1 to 0 before it leaves the set.
 };
 
+// All that changes from frame to frame. Jobs point to it, so that a CUDA graph can replay them.
 struct Views {
   View view[kMaxViews];
   int count;
+  float near, far;  // Of the target's frustum.
+  float weights[kWeightings][kMaxViews];  // For matching.
 };
 
 struct Spot {
@@ -33,13 +35,13 @@ struct Texel {
   Real slope[4];    // Along the target's ray. The compiler drops them where they go unused.
 };
 
-BODY Spot project(const View& view, Real x, Real y, Real position) {
+BODY Spot project(const float* warp, Real x, Real y, Real position) {
   Real q[3];
   UNROLL
-  for (int i = 0; i < 3; ++i) q[i] = view.warp[i][0] * x + view.warp[i][1] * y + view.warp[i][2] * position + view.warp[i][3];
+  for (int i = 0; i < 3; ++i) q[i] = warp[4 * i + 0] * x + warp[4 * i + 1] * y + warp[4 * i + 2] * position + warp[4 * i + 3];
   const Real inverse = 1.0f / larger(q[2], fill(1e-6f));
   const Real u = q[0] * inverse, v = q[1] * inverse;
-  const Real du = (view.warp[0][2] - u * view.warp[2][2]) * inverse, dv = (view.warp[1][2] - v * view.warp[2][2]) * inverse;
+  const Real du = (warp[2] - u * warp[10]) * inverse, dv = (warp[6] - v * warp[10]) * inverse;
   return {u, v, du, dv, 0.5f - larger(magnitude(u - 0.5f), magnitude(v - 0.5f))};
 }
 

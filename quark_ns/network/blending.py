@@ -11,7 +11,9 @@ from quark_ns.ldm import Layers, cell_centres, project, resize
 from quark_ns.network.blocks import FromPlanes, ToPlanes, as_images, as_volume, compressed
 from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Prior
+from quark_ns.network.prior import fed_step
 from quark_ns.network.refinement import Surface
+from quark_ns.replay import fed
 from quark_ns.sources import FEATHER, SCALE_PENALTY, SourceViews
 
 PerView = Float[Tensor, "views channels height width"]
@@ -53,36 +55,42 @@ class Blending(nn.Module):
 def _geometry(sources: SourceViews, layers: Layers) -> tuple[PerView, PerView, PerView]:
     """The prior's logits, the shares that they give, and features of how each view sees the middle layers."""
     count, height, width = layers.shape
-    frustum, middle = sources.frustum, layers[count // 2 - 1 : count // 2 + 1].mean(0)
-    unit = frustum.camera.resized(1, 1)
-    x, y = (cell_centres(width, layers) - unit.cx) / unit.fx, (cell_centres(height, layers) - unit.cy) / unit.fy
+    middle = layers[count // 2 - 1 : count // 2 + 1].mean(0)
+    (fx, _, cx), (_, fy, cy), _ = fed(sources, lambda own: own.frustum.camera.resized(1, 1).intrinsics)
+    near, far = fed(sources, lambda own: (own.frustum.near, own.frustum.far))
+    x, y = (cell_centres(width, layers) - cx) / fx, (cell_centres(height, layers) - cy) / fy
     ray = torch.stack(torch.broadcast_tensors(x, y[:, None], x.new_ones(())))
     length = ray.square().sum(0).sqrt()
-    ray, nearness = ray / length, 1 / (frustum.depth(middle) * length)
-    theirs = ray - layers.new_tensor(sources.baselines)[..., None, None] * nearness
+    ray, nearness = ray / length, torch.lerp(1 / far, 1 / near, middle) / length
+    theirs = ray - fed(sources, lambda own: own.baselines)[..., None, None] * nearness
     farther = theirs.square().sum(1, keepdim=True).sqrt() + 1e-6
     turn, scale = theirs / farther - ray, farther.log()
-    fades = layers.new_tensor(sources.fades)[:, None, None, None]
+    fades = fed(sources, lambda own: own.fades)[:, None, None, None]
     angle = turn.square().sum(1, keepdim=True).sqrt() + SCALE_PENALTY * scale.abs()
     angle = angle + 0.03 * (angle * fades).sum(0) / fades.sum() + 1e-5
 
-    spots = project(layers.new_tensor(sources.warps), torch.stack([layers[0], middle, layers[-1]]))
+    spots = project(fed(sources, lambda own: own.warps), torch.stack([layers[0], middle, layers[-1]]))
     inside = 1 - torch.maximum(*spots[:, 1:2].abs().unbind(-1))
     weights = fades * (inside / (2 * FEATHER)).clamp(1e-4, 1) / angle**_ANGLE_POWER
     shares = weights / weights.sum(0)
     typical = (shares * angle).sum(0)
-    hidden = compressed(_hidden_by(sources, spots, layers) / sources.step(4 * width))
+    hidden = compressed(_hidden_by(sources, spots, layers) / fed_step(sources, 4 * width))
     relative = (angle / typical).log().clamp(-3, 3)
     features = relative, compressed(turn[:, :2] / typical), (4 * scale).clamp(-4, 4), (8 * inside).clamp(-1, 1), shares
     return -_ANGLE_POWER * angle.log(), shares, torch.cat([*features, hidden], 1)
 
 
+def shadow_size(sources: SourceViews, width: int) -> tuple[int, ...]:
+    """The columns and rows of the views' shadow maps, for a grid of this width across the target."""
+    focal = sources.frustum.camera.resized(width, 1).fx / _SHADOW_CELL
+    widest = np.max([camera.field for camera in sources.cameras], 0)
+    return tuple((widest * focal + 3).clip(max=_LARGEST_SHADOW).astype(int).tolist())
+
+
 def _hidden_by(sources: SourceViews, spots: Float[Tensor, "views 3 height width 2"], layers: Layers) -> PerView:
     """How far in front of the farthest layer, and of the nearest, each view meets the surface."""
     views, _, _, width, _ = spots.shape
-    focal = sources.frustum.camera.resized(width, 1).fx / _SHADOW_CELL
-    fields = np.array([(camera.width / camera.fx, camera.height / camera.fy) for camera in sources.cameras])
-    columns, rows = (fields.max(0) * focal + 3).clip(max=_LARGEST_SHADOW).astype(int).tolist()
+    columns, rows = shadow_size(sources, width)
     x, y = (
         ((spot + 1) * (size / 2 - 1) + 1).clamp(0, size - 1).int()
         for spot, size in zip(spots.nan_to_num().unbind(-1), (columns, rows), strict=True)

@@ -1,7 +1,5 @@
 """The residual blocks that act on the volume V. It is kept channels last."""
 
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
@@ -13,13 +11,6 @@ Volume = Float[Tensor, "layers height width channels"]
 Images = Float[Tensor, "n channels height width"]
 
 _NORM_EPSILON = 1e-6
-
-
-@dataclass(frozen=True)
-class Updates:
-    values: Float[Tensor, "views channels voxels"]
-    """Δ: what each view says of each voxel."""
-    log_fades: Float[Tensor, " views"]
 
 
 def as_images(volume: Volume) -> Images:
@@ -122,56 +113,6 @@ class LayerBlock(nn.Module):
     def forward(self, volume: Volume) -> Volume:
         heard = self.first(as_images(self.norm(volume).flatten(1, 2)[None]))
         return volume + self.second(F.gelu(as_volume(heard))).view_as(volume)
-
-
-class Scores(nn.Module):
-    """N(V)·Wᵢ·Δᵀ/√C for each head i. Δ has no key projection: it is folded into Wᵢ."""
-
-    def __init__(self, channels: int, heads: int) -> None:
-        super().__init__()
-        self.norm = Norm()
-        self.query = nn.Linear(channels, heads * channels, bias=False)
-
-    def forward(self, volume: Volume, updates: Updates) -> Float[Tensor, "views heads voxels"]:
-        _, channels, voxels = updates.values.shape
-        queries = (self.query.weight * channels**-0.5 @ self.norm(volume).view(voxels, channels).T).view(
-            -1, channels, voxels
-        )
-        return torch.stack([(queries * update).sum(1) for update in updates.values.unbind()])
-
-
-class Attention(nn.Module):
-    """One-to-many attention from a voxel to its views. Δ's value projection is folded into the output's."""
-
-    def __init__(self, channels: int, heads: int, attends: bool = True) -> None:
-        super().__init__()
-        self.heads, self.scores = heads, Scores(channels, heads) if attends else None
-        self.output = nn.Linear(heads * channels, channels, bias=False)
-
-    def forward(self, volume: Volume, updates: Updates) -> Volume:
-        logits = updates.log_fades[:, None, None] + (self.scores(volume, updates) if self.scores else 0)
-        weights = logits.softmax(0).to(updates.values)
-        heads = weights.new_zeros(self.heads, *updates.values.shape[1:])
-        for weight, update in zip(weights.unbind(), updates.values.unbind(), strict=True):
-            heads.addcmul_(weight[:, None], update)
-        return volume + self.output(heads.flatten(0, 1).T).view_as(volume)
-
-
-class Fusion(nn.Module):
-    """The blocks that a step's row of the table names."""
-
-    def __init__(self, channels: int, blocks: str, attends: bool) -> None:
-        super().__init__()
-        plain = {"C": ConvBlock, "L": LayerBlock}
-        self.blocks = nn.ModuleList(
-            plain[name](channels) if name in plain else Attention(channels, int(name.removeprefix("A")), attends)
-            for name in blocks.split()
-        )
-
-    def forward(self, volume: Volume, updates: Updates | None) -> Volume:
-        for block in self.blocks:
-            volume = block(volume, updates) if isinstance(block, Attention) else block(volume)
-        return volume
 
 
 class Collapse(nn.Module):

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from ns_common.camera import Camera
 from quark_ns.ldm import cell_centres
 from quark_ns.network.blocks import ConvBlock, as_images, as_volume
 from quark_ns.network.precision import mixed_precision
@@ -41,7 +40,7 @@ class Encoder(nn.Module):
 
 
 def encode_rays(
-    warps: Float[Tensor, "views 3 4"], target: Camera, grid: Grid
+    warps: Float[Tensor, "views 3 4"], field: Float[Tensor, "2"], grid: Grid
 ) -> Float[Tensor, "views rows columns ray_channels"]:
     """γ before its linear maps: how far each source ray moves across the target between its far and near planes."""
     v, u = torch.meshgrid(cell_centres(grid[0], warps), cell_centres(grid[1], warps), indexing="ij")
@@ -55,7 +54,6 @@ def encode_rays(
         return point[..., :2] / point[..., 2:]
 
     # In units of the focal length, so that a crop of the target has the same encoding.
-    field = warps.new_tensor([target.width / target.fx, target.height / target.fy])
     shift = ((crossing(origin + along_position) - crossing(origin)) * field).tanh().nan_to_num()
     angles = (shift[..., None] * (math.pi / 2) * 2 ** torch.arange(_OCTAVES, device=warps.device)).flatten(-2)
     return torch.cat([angles.sin(), angles.cos()], -1)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from quark_ns.cuda import kernels
 from quark_ns.ldm import Layers, cell_centres
+from quark_ns.replay import fed
 from quark_ns.sources import SourceViews
 
 _LEAST_COST = 0.005
@@ -25,7 +26,7 @@ class Belief:
     positions: Layers
     """Farthest first."""
     logits: Layers
-    resolution: float
+    resolution: float | Tensor
     """Positions closer than this need not be told apart."""
 
 
@@ -39,13 +40,19 @@ class Matches:
     """The prior's own: low costs in a window round each cell."""
 
 
-def match(sources: SourceViews, positions: Layers) -> Matches:
-    """The views are weighed four ways: by closeness, nearly alike, and from each side, since one side sees
-    what is hidden from the other."""
+def fed_step(sources: SourceViews, columns: int) -> Tensor:
+    return fed(sources, lambda own: own.step(columns))
+
+
+def _four_weightings(sources: SourceViews) -> np.ndarray:
+    """By closeness, nearly alike, and from each side, since one side sees what is hidden from the other."""
     sides = 1 / (1 + np.exp(-6 * sources.baselines @ _DIAGONAL / sources.distances))
     even = np.cbrt(sources.closeness)
-    weights = np.stack([sources.closeness, even, even * (sides + 0.01), even * (1.01 - sides)])
-    logs = kernels.match(sources, positions, weights).add_(_LEAST_COST).log_()
+    return np.stack([sources.closeness, even, even * (sides + 0.01), even * (1.01 - sides)])
+
+
+def match(sources: SourceViews, positions: Layers) -> Matches:
+    logs = kernels.match(sources, positions, _four_weightings).add_(_LEAST_COST).log_()
     mean = logs.mean(0)
     relative = logs.sub_(mean)
     return Matches(relative, mean - _TYPICAL_LOG_COST, -_SHARPNESS / 4 * windowed(relative[:, :4].sum(1)))
@@ -62,7 +69,7 @@ def compared_with_first(sources: SourceViews, positions: Layers) -> Layers:
     """The log cost between the first view and the others. In training the first is the target itself."""
     others = sources.distances[1:] ** -2
     weights = np.tile(np.append(1e4, others / others.sum()), (kernels.WEIGHTINGS, 1))
-    cost = kernels.match(sources, positions, weights)[:, :2].mean(1)
+    cost = kernels.match(sources, positions, lambda _: weights)[:, :2].mean(1)
     return cost.lerp_(windowed(cost), 0.5).add_(_LEAST_COST).log_()
 
 

@@ -5,18 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ns_common.camera import Camera
 from quark_ns.ldm import LayeredDepthMap, Layers, positions, resize
+from quark_ns.network.attention import Fusion, Query, Updates
 from quark_ns.network.blending import Blending
 from quark_ns.network.blocks import (
     Collapse,
     ConvBlock,
-    Fusion,
     Norm,
-    Scores,
-    Updates,
     Volume,
-    as_images,
     enlarged,
     zeroed,
 )
@@ -25,8 +21,9 @@ from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Grid, Preset, Step
 from quark_ns.network.prior import Belief
 from quark_ns.network.refinement import Layering, Narrowing
-from quark_ns.network.reprojection import Warps, back_project, render_to_views
+from quark_ns.network.reprojection import Warps, render_to_views
 from quark_ns.network.sweep import Evidence, Sweep
+from quark_ns.replay import fed
 from quark_ns.sources import SourceViews
 
 
@@ -59,13 +56,13 @@ class Quark(nn.Module):
             self.sweep, self.narrowing = Sweep(preset, prior), Narrowing(prior)
             self.layering, self.blending = Layering(prior), Blending(prior)
         else:
-            self.geometry, self.blend = Geometry(preset), Scores(channels, heads=1)
+            self.geometry, self.blend = Geometry(preset), Query(channels, heads=1)
 
     def forward(self, sources: SourceViews, encoded: Encoded, grid: Grid) -> Estimate:
         """The LDM of the sources' frustum, whose first step has `grid` cells."""
         evidence = self.sweep(sources, grid) if self.preset.prior else None
-        views = self._with_rays(encoded, sources.frustum.camera)
-        log_fades = self.start.new_tensor(sources.fades).log()
+        views = self._with_rays(encoded, fed(sources, lambda own: own.frustum.camera.field))
+        log_fades = fed(sources, lambda own: own.fades).log()
         volume, updates = self.start.expand(self.preset.steps[0].layers, *grid, -1), None
         for step in self.steps:
             volume, looked = step(volume, Encoded(views, encoded.warps), log_fades, evidence)
@@ -73,7 +70,8 @@ class Quark(nn.Module):
 
         if evidence is None:
             depth, alpha = self.geometry(volume)
-            blend = self.blend(volume.float(), updates).view(-1, *depth.shape).transpose(0, 1)
+            assert updates is not None
+            blend = updates.scores(self.blend(volume.float()))
             return Estimate(LayeredDepthMap(depth, alpha, blend))
         swept = self.sweep.corrected(evidence, volume)
         narrowed, features = self.narrowing(sources, swept)
@@ -82,10 +80,10 @@ class Quark(nn.Module):
         ldm = LayeredDepthMap(surface.positions, surface.alpha_logits, blend, banded=False, focus=surface.focus)
         return Estimate(ldm, (swept, narrowed))
 
-    def _with_rays(self, encoded: Encoded, target: Camera) -> Pyramid:
+    def _with_rays(self, encoded: Encoded, field: Tensor) -> Pyramid:
         """Each level's features, beside γ."""
         _, rows, columns, _ = encoded.pyramid[0].shape
-        rays = encode_rays(encoded.warps, target, (rows, columns))
+        rays = encode_rays(encoded.warps, field, (rows, columns))
         return [
             torch.cat([features, enlarged(ray_map(rays).to(features), features.shape[1:3])], -1)
             for features, ray_map in zip(encoded.pyramid, self.ray_maps, strict=True)
@@ -132,9 +130,10 @@ class UpdateAndFuse(nn.Module):
             volume = self.collapse(volume)
         layers, rows, columns, _ = volume.shape
         grid = rows * self.growth, columns * self.growth
-        updates = (
-            None if self.update is None else Updates(self._look(self.update, volume, views, evidence, grid), log_fades)
-        )
+        updates = None
+        if self.update is not None:
+            answers, depths = self._look(self.update, volume, views, evidence, grid)
+            updates = Updates(answers, views.warps, depths, log_fades)
         with mixed_precision(volume.device):
             volume = enlarged(volume, grid)
             if evidence is not None:
@@ -142,8 +141,10 @@ class UpdateAndFuse(nn.Module):
                 volume = heard + volume.to(heard)
             return self.fusion(volume.contiguous(), updates), updates
 
-    def _look(self, update: nn.Module, volume: Volume, views: Encoded, evidence: Evidence | None, grid: Grid) -> Tensor:
-        """Δ. The views see the layers as they stand, and answer at the layers' depths."""
+    def _look(
+        self, update: nn.Module, volume: Volume, views: Encoded, evidence: Evidence | None, grid: Grid
+    ) -> tuple[Volume, Layers]:
+        """The views' answers to the layers as they stand, and the positions at which the voxels read them."""
         inputs, depth = views.pyramid[self.level], views.warps.new_zeros(len(volume), *grid)
         if self.geometry is not None:
             depth, alpha = self.geometry(volume)
@@ -158,4 +159,4 @@ class UpdateAndFuse(nn.Module):
             depth = resize(depth[None], grid)[0]
         with mixed_precision(volume.device):
             answers = update(inputs)
-        return back_project(as_images(answers).float(), views.warps, positions(depth))
+        return answers, positions(depth)

@@ -12,7 +12,7 @@ from quark_ns.ldm import Layers
 from quark_ns.network.blocks import FromPlanes, PlainBlock, ToPlanes, Volume, Wider, compressed, enlarged
 from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Prior
-from quark_ns.network.prior import Belief, Matches, match, windowed
+from quark_ns.network.prior import Belief, Matches, fed_step, match, windowed
 from quark_ns.renderer import FOCUS_BANDS
 from quark_ns.sources import SourceViews
 
@@ -39,7 +39,7 @@ class Intake(nn.Module):
         self.costs = FromPlanes(hypotheses * MATCH_FEATURES, channels)
         self.shape = FromPlanes(MATCH_FEATURES + hypotheses + 3, channels)
 
-    def forward(self, matches: Matches, positions: Layers, step: float) -> Volume:
+    def forward(self, matches: Matches, positions: Layers, step: Tensor) -> Volume:
         middle = positions[len(positions) // 2 - 1 : len(positions) // 2 + 1].mean(0, keepdim=True)
         slopes = torch.gradient(middle, dim=(1, 2))
         offsets = compressed(torch.cat([positions - middle, middle - windowed(middle), *slopes]) / step)
@@ -62,8 +62,8 @@ class Narrowing(nn.Module):
         )
 
     def forward(self, sources: SourceViews, swept: Belief) -> tuple[Belief, Volume]:
-        step = sources.step(8 * swept.logits.shape[2])
-        spacing = max(step / 4, swept.resolution / self.count)
+        step = fed_step(sources, 8 * swept.logits.shape[2])
+        spacing = (step / 4).clamp(min=swept.resolution / self.count)
         positions = _redrawn(replace(swept, logits=swept.logits.detach() * _FLATTENING), self.count, spacing)
         matches = match(sources, positions)
         features = self.intake(matches, positions, step)
@@ -82,7 +82,7 @@ class Layering(nn.Module):
         self.head = ToPlanes(channels, 3 * self.count + FOCUS_BANDS)
 
     def forward(self, sources: SourceViews, narrowed: Belief, context: Volume) -> Surface:
-        step = sources.step(4 * narrowed.logits.shape[2])
+        step = fed_step(sources, 4 * narrowed.logits.shape[2])
         positions = _redrawn(narrowed, self.count, step / 3)
         features = self.intake(match(sources, positions), positions, step)
         with mixed_precision(positions.device):
@@ -90,11 +90,11 @@ class Layering(nn.Module):
             shift, alpha, distrust, focus = self.head(features)[0].split([self.count] * 3 + [FOCUS_BANDS])
         # With no correction each layer shows equally, and the farthest is opaque.
         equal = -torch.arange(self.count, device=alpha.device).log().clamp(min=-_OPAQUE)[:, None, None]
-        positions = positions.add(shift, alpha=step).clamp(0, 1)
+        positions = positions.addcmul(shift, step).clamp(0, 1)
         return Surface(positions, equal + 2 * alpha, focus.clamp(min=-1), distrust, features)
 
 
-def _redrawn(belief: Belief, count: int, spacing: float) -> Layers:
+def _redrawn(belief: Belief, count: int, spacing: Tensor) -> Layers:
     """Depths on a grid twice as fine, at the belief's quantiles, and at least `spacing` apart."""
     _, height, width = belief.logits.shape
     positions = quantiles(belief.positions, belief.logits.detach().softmax(0), count, 2 * height, 2 * width)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from quark_ns.cuda import kernels
 from quark_ns.ldm import Layers, project, transmittances
 from quark_ns.network.blocks import Images, Volume, as_images, as_volume
 from quark_ns.network.presets import Grid
@@ -28,6 +29,14 @@ def render_to_views(
 
     Where splats pile up they are averaged. Where they thin out the layer turns clear, so a hole shows what is behind.
     """
+    if kernels.suffices(appearance, alphas):
+        return kernels.render_to_views(appearance, alphas, layers, warps, grid)
+    return render_to_views_in_torch(appearance, alphas, layers, warps, grid)
+
+
+def render_to_views_in_torch(
+    appearance: Volume, alphas: Layers, layers: Layers, warps: Warps, grid: Grid
+) -> Float[Tensor, "views rows columns channels+1"]:
     alphas = alphas[:, None]
     values = torch.cat([as_images(appearance) * alphas, alphas, torch.ones_like(alphas)], 1).contiguous()
     views = []

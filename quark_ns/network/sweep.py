@@ -1,6 +1,8 @@
 """The plane sweep: its evidence enters the volume, and the volume corrects its depths."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -24,9 +26,8 @@ from quark_ns.network.blocks import (
 from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Grid, Preset, Prior
 from quark_ns.network.prior import Belief, match, to_layers
+from quark_ns.replay import fed
 from quark_ns.sources import SourceViews
-
-_CORNERS = np.array(list(product((0, 1), repeat=3)))[:, :, None]
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,9 @@ class Sweep(nn.Module):
         positions = cell_centres(self.prior.planes, self.softening)[:, None, None].expand(-1, *size).contiguous()
         matches = match(sources, positions)
         probability = matches.logits.softmax(0)
-        rough = sources.frustum.position(1 / sources.surface.seen_by(sources.frustum.camera.resized(*size[::-1])))
-        beyond = compressed(16 * (positions - positions.new_tensor(rough).clamp(0, 1)))
-        hints = torch.stack(
-            [2 * probability.sqrt(), probability.cumsum(0) - 0.5, _landmarks(sources, positions), beyond], 1
-        )
+        beyond = compressed(16 * (positions - fed(sources, partial(_rough_positions, size)).clamp(0, 1)))
+        counts = fed(sources, partial(_landmarks, positions.shape))
+        hints = torch.stack([2 * probability.sqrt(), probability.cumsum(0) - 0.5, (16 * counts).log1p_(), beyond], 1)
         with mixed_precision(positions.device):
             volume = self.costs(matches.relative.view(self.layers, -1, *size))
             volume = volume + self.hints(hints.view(self.layers, -1, *size)) + self.means(matches.mean[None])
@@ -89,13 +88,18 @@ class Sweep(nn.Module):
         return replace(evidence.belief, logits=logits * (-4 * self.softening).exp() + 2 * correction)
 
 
-def _landmarks(sources: SourceViews, like: Layers) -> Layers:
-    """How many landmarks lie at each voxel, on a log scale."""
-    shape = np.array(like.shape)[:, None]
+def _rough_positions(size: Grid, sources: SourceViews) -> np.ndarray:
+    return sources.frustum.position(1 / sources.surface.seen_by(sources.frustum.camera.resized(*size[::-1])))
+
+
+def _landmarks(size: tuple[int, ...], sources: SourceViews) -> Layers:
+    """How many landmarks lie at each voxel."""
+    shape = np.array(size)[:, None]
     points = (sources.frustum.locate(sources.landmarks)[::-1] * shape - 0.5).clip(0, shape - 1 - 1e-6)
-    low = points.astype(int)
-    weights = np.abs(1 - _CORNERS - (points - low)).prod(1)
-    voxels = np.ravel_multi_index(tuple((low + _CORNERS).transpose(1, 0, 2)), like.shape)
-    counts = like.new_zeros(like.numel())
-    counts.index_add_(0, torch.from_numpy(voxels.ravel()).to(like.device), like.new_tensor(weights.ravel()))
-    return counts.view_as(like).mul_(16).log1p_()
+    low, strides = points.astype(int), np.array([size[1] * size[2], size[2], 1])
+    beyond, first = (points - low).astype(np.float32), torch.from_numpy(np.einsum("i,in->n", strides, low))
+    shares, counts = (1 - beyond, beyond), torch.zeros(math.prod(size))
+    for corner in product((0, 1), repeat=3):
+        weights = math.prod(shares[side][axis] for axis, side in enumerate(corner))
+        counts[int(strides @ corner) :].index_add_(0, first, torch.as_tensor(weights))
+    return counts.view(size)

@@ -74,18 +74,21 @@ class QuarkModel(EngineModel):
         return self.synthesizer().render(camera, background)
 
     def outputs(self, camera: Camera, background: Colour, crop: OrientedBox | None) -> dict[str, Tensor]:
-        prediction = self.synthesizer().predict(camera)
-        ldm, sources = prediction.ldm, prediction.sources
-        if crop is not None:
-            ldm = cropped(ldm, sources.frustum, crop)
-        if self.layer.value:
-            ldm = single_layer(ldm, self.layer.value - 1)
-        outputs = as_outputs(render(ldm, sources, background))
+        synthesizer = self.synthesizer()
+        chosen = synthesizer.choose(camera)
+        sources = chosen.sources
+        if crop is None and not self.layer.value:
+            outputs = as_outputs(synthesizer.draw(sources, background))
+        else:
+            ldm = synthesizer.predict(sources)
+            ldm = ldm if crop is None else cropped(ldm, sources.frustum, crop)
+            ldm = single_layer(ldm, self.layer.value - 1) if self.layer.value else ldm
+            outputs = as_outputs(render(ldm, sources, background))
         # nerfstudio takes depth along the ray from every model but splatfacto.
         x = (torch.arange(camera.width, device=self.device) + 0.5 - camera.cx) / camera.fx
         y = (torch.arange(camera.height, device=self.device) + 0.5 - camera.cy) / camera.fy
         outputs["depth"] *= (1 + x.square() + y.square()[:, None]).sqrt()[..., None]
         if self.sources.gui_handle is not None:  # `ns-render dataset` would save every output.
             outputs["sources"] = contact_sheet(sources, outputs["rgb"])
-            self.sources.value = ", ".join(self._scene.capture.names[view] for view in prediction.views)
+            self.sources.value = ", ".join(self._scene.capture.names[view] for view in chosen.views)
         return outputs

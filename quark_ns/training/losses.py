@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ns_common.cpu.workspace import Workspace
+from ns_common.gpu import upload
 from ns_common.metrics import Image, masked_mean
 from ns_common.perceptual import Lpips
 from ns_common.photometric import photometric_loss
@@ -23,7 +24,7 @@ _PLAIN_CONTRAST, _TYPICAL_CONTRAST = 0.01, 0.05
 
 
 def example_loss(network: Quark, example: Example, recipe: Recipe, lpips: Lpips | None) -> Tensor:
-    encoded = Encoded(network.encoder(example.windows), network.start.new_tensor(example.window_warps))
+    encoded = Encoded(network.encoder(example.windows), upload(example.window_warps, network.start))
     estimate = network(example.sources, encoded, example.grid)
     image, target, mask = (
         render(estimate.ldm, example.sources, BLACK).colour,

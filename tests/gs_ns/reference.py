@@ -11,17 +11,18 @@ from ns_common.camera import Camera
 
 def rasterization(
     means, quats, scales, opacities, colors, viewmats, Ks, width, height,
-    near_plane, eps2d, sh_degree, packed, tile_size, backgrounds, render_mode,
+    near_plane, eps2d, sh_degree, packed, tile_size, backgrounds, render_mode, rasterize_mode,
 ):  # fmt: skip
     """Stands in for `gsplat.rasterization`, in the precision of its inputs.
 
     `meta["decided"]` is False at pixels so near a cut-off that float32 may fall on its other side.
     """
-    assert not packed and render_mode == "RGB+ED"
+    assert not packed and render_mode in ("RGB", "RGB+ED")
     covariances, _ = gsplat_torch._quat_scale_to_covar_preci(quats, scales, compute_preci=False)
-    radii, means2d, depths, conics, _ = gsplat_torch._fully_fused_projection(
-        means, covariances, viewmats, Ks, width, height, eps2d=eps2d, near_plane=near_plane
+    radii, means2d, depths, conics, dimming = gsplat_torch._fully_fused_projection(
+        means, covariances, viewmats, Ks, width, height, eps2d=eps2d, near_plane=near_plane, calc_compensations=True
     )
+    opacities = opacities * dimming[0] if rasterize_mode == "antialiased" else opacities
     directions = means - viewmats[0].inverse()[:3, 3]
     colours = (gsplat_torch._spherical_harmonics(sh_degree, directions, colors) + 0.5).clamp(min=0)
     values = torch.cat([colours, depths[0, :, None]], 1)
@@ -46,8 +47,13 @@ def rasterization(
         image = image + (alpha * clear)[..., None] * values[i]
         clear = clear * (1 - alpha)
     alpha = (1 - clear)[..., None]
-    image = torch.cat([image[..., :3] + clear[..., None] * backgrounds[0], image[..., 3:] / alpha.clamp(min=1e-10)], -1)
-    return image[None], alpha[None], {"means2d": means2d, "radii": radii, "decided": decided}
+    behind = 0 if backgrounds is None else clear[..., None] * backgrounds[0]
+    image = torch.cat([image[..., :3] + behind, image[..., 3:] / alpha.clamp(min=1e-10)], -1)
+    return (
+        image[None, ..., : 3 + (render_mode != "RGB")],
+        alpha[None],
+        {"means2d": means2d, "radii": radii, "decided": decided},
+    )
 
 
 def random_scene(seed, count=150, degree=3):

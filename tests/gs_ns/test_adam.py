@@ -4,7 +4,6 @@ import torch
 
 from gs_ns import adam, adam_cpu
 from gs_ns.adam import Trainable
-from gs_ns.raster.contract import Gradients
 from tests.gs_ns.reference import random_scene
 
 
@@ -28,7 +27,7 @@ def test_matches_torch_adam_on_rows_that_come_and_go(count, degree):
     for step in range(1, 8):
         rows = (torch.rand(count) < 0.5).nonzero()[:, 0]
         parts = gaussians[rows].map(lambda tensor: 1e-6 * torch.randn_like(tensor))
-        trainable.update(Gradients(rows, parts, None, None), rates_for(gaussians), step)
+        trainable.update(parts, rows, rates_for(gaussians), step, lazy=False)
         for tensor, part in zip(expected, parts, strict=True):
             tensor.grad = torch.zeros_like(tensor).index_copy(0, rows, part)
         optimizer.step()
@@ -40,7 +39,21 @@ def test_matches_torch_adam_on_rows_that_come_and_go(count, degree):
 def test_a_gradient_that_is_not_finite_changes_nothing(bad):
     gaussians, _ = random_scene(0, 20)
     trainable = Trainable.fresh(gaussians.map(torch.clone))
-    gradients = Gradients(torch.arange(20), gaussians.map(lambda tensor: torch.full_like(tensor, bad)), None, None)
-    trainable.update(gradients, rates_for(gaussians), 1)
+    gradients = gaussians.map(lambda tensor: torch.full_like(tensor, bad))
+    trainable.update(gradients, None, rates_for(gaussians), 1, lazy=False)
     assert all(map(torch.equal, trainable.gaussians, gaussians))
     assert not any(moment.any() for moment in trainable.square)
+
+
+def test_a_lazy_step_is_torchs_sparse_adam():
+    gaussians, _ = random_scene(0, 5000, 2)
+    expected, trainable = gaussians.sh.clone(), Trainable.fresh(gaussians)
+    optimizer = torch.optim.SparseAdam([expected], lr=0.05, eps=1e-15)
+    torch.manual_seed(0)
+    for step in range(1, 7):
+        rows = (torch.rand(5000) < torch.linspace(-1, 1, 5000)).nonzero()[:, 0]
+        parts = gaussians[rows].with_sh_degree(2 * (step % 2)).map(torch.randn_like)
+        trainable.update(parts, rows, rates_for(gaussians), step, lazy=True)
+        expected.grad = torch.zeros_like(expected).index_copy(0, rows, parts.with_sh_degree(2).sh).to_sparse()
+        optimizer.step()
+    torch.testing.assert_close(gaussians.sh, expected)

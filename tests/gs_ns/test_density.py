@@ -6,7 +6,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from gs_ns.adam import Trainable
-from gs_ns.density import Statistics, densify
+from gs_ns.density import Change, Statistics, densify
 from gs_ns.gaussians import Gaussians, logit
 from gs_ns.raster.contract import Gradients
 from gs_ns.recipe import Recipe
@@ -17,7 +17,7 @@ EXTENT = 5.0
 QUAT = [1.0, 2.0, -1.0, 0.5]
 
 
-def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, count=1, **settings):
+def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, count=1, most=10**6, **settings):
     """Densifies `count` like Gaussians, seen by two views, whose moments are all 1. `size` is in extents."""
     rows = [1.0, 2.0, 3.0], np.log(EXTENT * size * np.array([0.2, 1, 0.5])), QUAT, logit(opacity), [[0.1, 0.2, 0.3]]
     gaussians = Gaussians(*(torch.tensor(np.array([row] * count), dtype=torch.float32) for row in rows))
@@ -25,7 +25,7 @@ def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, coun
     statistics = Statistics(*(torch.full((count,), value) for value in (2 * gradient, 2.0, radius)))
     rng = np.random.default_rng(0)
     return gaussians, densify(
-        Trainable(gaussians, ones, ones), statistics, step, EXTENT, Recipe(**settings), rng, Workspace()
+        Trainable(gaussians, ones, ones), statistics, Change(step, EXTENT, most, rng), Recipe(**settings), Workspace()
     )
 
 
@@ -90,7 +90,29 @@ def test_statistics_are_in_half_images_and_count_only_views_that_saw():
     camera = Camera(np.eye(4), 1, 1, 0, 0, 60, 80)
     for radii in [2.0, 0.0], [7.0, 0.0], [3.0, 0.0]:
         statistics.add(
-            Gradients(torch.tensor([0, 2]), None, torch.tensor([[0.1, 0.1], [0, 0]]), torch.tensor(radii)), camera
+            Gradients(
+                torch.tensor([0, 2]),
+                None,
+                torch.tensor([[0.1, 0.1], [0, 0]]),
+                torch.tensor([0, 2]),
+                torch.tensor(radii),
+            ),
+            camera,
         )
     assert statistics.gradient.tolist() == pytest.approx([15, 0, 0])
     assert statistics.views.tolist() == [3, 0, 0] and statistics.radius.tolist() == [7, 0, 0]
+
+
+def test_on_a_budget_a_gaussian_parts_along_its_longest_axis():
+    before, after = densified(size=0.2, gradient=1.0, densification="budget")
+    along = Rotation.from_quat(QUAT, scalar_first=True).as_matrix()[:, 1] * 0.2 * EXTENT
+    np.testing.assert_allclose(after.gaussians.means - before.means, [along, -along], atol=1e-5)
+    assert (after.gaussians.log_scales - before.log_scales).argmin(1).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("most", "left"), [(13, 13), (5, 10), (99, 20)])
+@pytest.mark.parametrize("densification", ["paper", "budget"])
+def test_growth_stops_at_the_count_allowed(most, left, densification):
+    assert (
+        len(densified(size=0.05, gradient=1.0, count=10, most=most, densification=densification)[1].gaussians) == left
+    )

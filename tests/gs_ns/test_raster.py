@@ -8,13 +8,16 @@ import gsplat
 import pytest
 import torch
 
+from gs_ns.corrections.poses import Poses
 from gs_ns.raster import cuda, render, render_with_backward
+from gs_ns.raster.contract import Options
+from gs_ns.recipe import PoseRefinement
 from ns_common.cpu.simd import LANES
 from ns_common.cpu.workspace import Workspace
 from tests.gs_ns import reference
 from tests.gs_ns.reference import random_scene
 
-BACKGROUND, NEAR = (0.2, 0.5, 0.9), 0.3
+BACKGROUND, PLAIN = (0.2, 0.5, 0.9), Options(near=0.3)
 
 
 @pytest.fixture
@@ -28,21 +31,28 @@ def twin(monkeypatch):
         decided.append(meta["decided"])
         return image, alpha, meta
 
-    def draw(gaussians, camera):
-        return *cuda.rasterize(gaussians.map(torch.Tensor.double), camera, BACKGROUND, NEAR), decided.pop()
+    def draw(gaussians, camera, options):
+        return *cuda.rasterize(gaussians.map(torch.Tensor.double), camera, BACKGROUND, options), decided.pop()
 
     monkeypatch.setattr(cuda, "rasterization", rasterization)
     return draw
 
 
 def dense(gradients, count):
-    parts = *gradients.parameters, gradients.screen, gradients.radii
-    return [part.new_zeros(count, *part.shape[1:]).index_copy(0, gradients.rows, part).double() for part in parts]
+    parts = [(gradients.rows, part) for part in (*gradients.parameters, gradients.screen)]
+    return [
+        (part if rows is None else part.new_zeros(count, *part.shape[1:]).index_copy(0, rows, part)).double()
+        for rows, part in [
+            *parts,
+            (gradients.seen, gradients.radii),
+            *[(None, gradients.camera)] * (gradients.camera is not None),
+        ]
+    ]
 
 
-def assert_matches_twin(twin, gaussians, camera, planes):
-    ours, backward = render_with_backward(gaussians, camera, BACKGROUND, NEAR)
-    expected, expected_backward, decided = twin(gaussians, camera)
+def assert_matches_twin(twin, gaussians, camera, planes, options=PLAIN):
+    ours, backward = render_with_backward(gaussians, camera, BACKGROUND, options)
+    expected, expected_backward, decided = twin(gaussians, camera, options)
     assert decided.float().mean() > 0.98
     for name in "colour", "alpha", "depth":
         torch.testing.assert_close(
@@ -62,6 +72,38 @@ def assert_matches_twin(twin, gaussians, camera, planes):
 @pytest.mark.parametrize("seed", range(12))
 def test_picture_and_every_gradient_match_float64_autograd(twin, seed):
     assert_matches_twin(twin, *random_scene(seed, degree=seed % 4), planes=1 + seed % 3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_antialiasing_and_the_cameras_gradient_match_autograd(twin, seed):
+    options = replace(PLAIN, antialiased=seed % 2 == 0, camera_gradient=True)
+    gaussians, camera = random_scene(30 + seed)
+    assert_matches_twin(twin, replace(gaussians, log_scales=gaussians.log_scales - seed / 2), camera, 3, options)
+
+
+def test_the_cameras_gradient_is_for_the_motion_that_refinement_makes(capture):
+    gaussians, camera = random_scene(5, count=40)
+    gaussians = replace(gaussians, log_scales=gaussians.log_scales + 1, logit_opacities=torch.zeros(40))
+    poses, weights = Poses(capture, PoseRefinement()), torch.linspace(-1, 1, camera.width).expand(3, camera.height, -1)
+    gradient = render_with_backward(gaussians, camera, options=replace(PLAIN, camera_gradient=True))[1](weights).camera
+
+    def value(motion):
+        poses.learned.values[0] = motion
+        return (render(gaussians, poses.corrected(camera, 0), options=PLAIN).colour * weights).sum()
+
+    slopes = torch.stack([(value(step) - value(-step)) / 1e-3 for step in 5e-4 * torch.eye(6)])
+    assert (slopes - gradient).norm() < 0.1 * gradient.norm()
+
+
+def test_the_constant_harmonics_gradient_can_come_alone():
+    gaussians, camera = random_scene(6)
+    whole, alone = (
+        render_with_backward(gaussians, camera, options=Options(sh_rest_gradient=rest))[1](
+            torch.ones(3, camera.height, camera.width)
+        )
+        for rest in (True, False)
+    )
+    assert torch.equal(alone.parameters.sh, whole.parameters.sh[:, :1])
 
 
 def test_saturated_pixels_end_where_the_twin_ends_them(twin):
@@ -96,7 +138,7 @@ def test_results_do_not_depend_on_threads_or_on_what_the_workspace_held():
 @pytest.mark.parametrize("count", [0, 5])
 def test_a_view_of_nothing_is_the_background(count):
     gaussians, camera = random_scene(2, count)
-    rendering, backward = render_with_backward(gaussians, camera, BACKGROUND, near=100.0)
+    rendering, backward = render_with_backward(gaussians, camera, BACKGROUND, Options(near=100.0))
     assert torch.equal(rendering.colour[:, 3, 4], torch.tensor(BACKGROUND))
     assert not rendering.alpha.any() and not rendering.depth.any()
     assert len(backward(torch.ones_like(rendering.colour)).rows) == 0

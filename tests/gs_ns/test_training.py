@@ -111,7 +111,7 @@ def test_seeds_are_the_papers():
 def test_it_learns_a_view_that_it_never_saw(split, settings):
     capture, camera, photo = split
     training = trained(capture, Recipe(**settings), 500)
-    assert psnr(render(training.gaussians, camera, near=training.near).colour, photo.over(BLACK)) > 23
+    assert psnr(render(training.gaussians, camera, options=training.options).colour, photo.over(BLACK)) > 23
 
 
 def test_a_resumed_run_is_the_run_that_never_stopped(capture):
@@ -129,7 +129,7 @@ def test_where_alpha_says_empty_the_scene_stays_empty(capture):
     alpha = torch.where(torch.arange(camera.width) < 56, 255, 0).byte().expand(camera.height, -1)
     photo = Photo(torch.cat([pixels, alpha[..., None]], -1))
     training = trained(replace(capture, cameras=[camera], photos=[photo]), Recipe(), 300)
-    drawn = render(training.gaussians, camera, near=training.near).alpha
+    drawn = render(training.gaussians, camera, options=training.options).alpha
     assert drawn[:, :50].mean() > 0.9 and drawn[:, 62:].mean() < 0.03
 
 
@@ -142,7 +142,7 @@ def test_without_points_the_seeds_start_near_the_surfaces():
 def test_blank_photos_from_one_spot_still_train(capture):
     blank = Photo(torch.full_like(capture.photos[0].pixels, 200))
     training = trained(Capture([capture.cameras[0]] * 3, [blank] * 3), Recipe(num_random=500), 100)
-    assert psnr(render(training.gaussians, capture.cameras[0], near=training.near).colour, blank.over(BLACK)) > 25
+    assert psnr(render(training.gaussians, capture.cameras[0], options=training.options).colour, blank.over(BLACK)) > 25
 
 
 @pytest.mark.parametrize(("background", "opaque"), [("black", True), ("white", False), ("random", True)])
@@ -151,4 +151,4 @@ def test_a_white_photo_needs_no_gaussians_only_on_white(tiny, background, opaque
     training = trained(
         replace(tiny, cameras=tiny.cameras[:1], photos=[white]), Recipe(background_color=background), 200
     )
-    assert bool(render(training.gaussians, tiny.cameras[0], near=training.near).alpha.mean() > 0.6) == opaque
+    assert bool(render(training.gaussians, tiny.cameras[0], options=training.options).alpha.mean() > 0.6) == opaque

@@ -4,11 +4,18 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from ns_common.cpu.workspace import Workspace
-from ns_common.metrics import psnr, ssim
+from ns_common.metrics import masked_mean, psnr, ssim
 from ns_common.photo import Photo
-from ns_common.photometric import by_autograd, photometric_loss
+from ns_common.photometric import Loss, in_torch, photometric_loss
 
 BACKGROUND = (0.1, 0.6, 0.9)
+
+
+def by_autograd(image, photo, background, ssim_weight):
+    image, target = image.detach().requires_grad_(), photo.over(background).to(image)
+    l1 = masked_mean((image - target).abs(), photo.mask)
+    value = (1 - ssim_weight) * l1 + ssim_weight * (1 - ssim(image, target, photo.mask))
+    return Loss(value.detach(), *torch.autograd.grad(value, image))
 
 
 def random_pair(height, width, channels=3, masked=False):
@@ -20,9 +27,14 @@ def random_pair(height, width, channels=3, masked=False):
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 40), (37, 5), (32, 32), (45, 67)])
 @pytest.mark.parametrize(("channels", "masked"), [(3, False), (4, False), (3, True)])
-def test_fused_loss_matches_float64_autograd(size, channels, masked):
+@pytest.mark.parametrize("cuda_branch", [False, True])
+def test_fused_loss_matches_float64_autograd(size, channels, masked, cuda_branch):
     image, photo = random_pair(*size, channels, masked)
-    ours = photometric_loss(image, photo, BACKGROUND, 0.2, Workspace())
+    ours = (
+        in_torch(image, photo, BACKGROUND, 0.2)
+        if cuda_branch
+        else photometric_loss(image, photo, BACKGROUND, 0.2, Workspace())
+    )
     expected = by_autograd(image.double(), photo, BACKGROUND, 0.2)
     assert float(ours.value) == pytest.approx(float(expected.value), abs=1e-5)
     torch.testing.assert_close(ours.gradient.double(), expected.gradient, rtol=1e-3, atol=1e-4 / image.numel())

@@ -1,6 +1,7 @@
 """The native kernels, in each of their host builds, against PyTorch."""
 
 import ctypes
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,9 @@ from ns_common.rendering import BLACK
 from quark_ns.cuda import build, kernels
 from quark_ns.frustum import Frustum
 from quark_ns.ldm import LayeredDepthMap, positions
+from quark_ns.network.attention import Updates
 from quark_ns.network.presets import PRESETS
+from quark_ns.network.reprojection import render_to_views_in_torch
 from quark_ns.renderer import render
 from quark_ns.scene import Scene
 from quark_ns.textures import Textures
@@ -26,9 +29,11 @@ BEST = torch.backends.cpu.get_cpu_capability()
 BACKGROUND = (0.2, 0.4, 0.9)
 
 
-@pytest.fixture(params=BUILDS[: BUILDS.index(BEST) + 1] if BEST in BUILDS else BUILDS[:1], autouse=True)
+@pytest.fixture(params=[*BUILDS[: BUILDS.index(BEST) + 1 if BEST in BUILDS else 1], "AS_DEVICE"], autouse=True)
 def host_build(request, monkeypatch):
-    library = ctypes.CDLL(str(build.build_for_host(request.param)))
+    """AS_DEVICE has the GPU's bodies and its blocks and threads."""
+    flags = ["-fsanitize=address"] * ("asan" in os.environ.get("LD_PRELOAD", ""))
+    library = ctypes.CDLL(str(build.build_for_host(request.param, *flags)))
     monkeypatch.setattr(kernels, "library", lambda device: library)
 
 
@@ -122,7 +127,7 @@ def test_the_matching_kernels_agree_with_pytorch(split, views, layers):
     sources, at = sources_for(split, views), positions(random_ldm(layers, 1, 13, 19).depth_logits)
     weights = np.random.default_rng(0).uniform(0.01, 1, (kernels.WEIGHTINGS, views))
     torch.testing.assert_close(
-        kernels.match(sources, at, weights), plain_kernels.match(sources, at, weights), atol=2e-4, rtol=0
+        kernels.match(sources, at, lambda _: weights), plain_kernels.match(sources, at, weights), atol=2e-4, rtol=0
     )
     expected = plain_kernels.disagreement(sources, at)
     for count in 1, kernels.VIEW_FEATURES:
@@ -134,3 +139,43 @@ def test_the_quantiles_agree_with_pytorch(hypotheses, count, grid):
     at, logits = torch.rand(2, hypotheses, *grid, generator=torch.Generator().manual_seed(0))
     given = at.sort(0).values, (9 * logits).softmax(0), count, 2 * grid[0], 2 * grid[1]
     torch.testing.assert_close(kernels.quantiles(*given), plain_kernels.quantiles(*given), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("views", "heads", "volume", "grid"),
+    [(8, 4, (3, 9, 21), (7, 11)), (3, 7, (2, 1, 5), (1, 1)), (1, 2, (1, 35, 31), (9, 2))],
+)
+@pytest.mark.parametrize(("kind", "tolerance"), [(torch.float32, 2e-4), (torch.bfloat16, 2e-2)])
+def test_fused_attention_agrees_with_pytorch(split, views, heads, volume, grid, kind, tolerance):
+    torch.manual_seed(0)
+    warps, queries = (
+        torch.tensor(sources_for(split, views).warps).float(),
+        torch.randn(*volume, heads, 32).div(3).to(kind),
+    )
+    updates = Updates(
+        torch.randn(views, *grid, 32).to(kind), warps, positions(torch.randn(volume)), -3 * torch.rand(views)
+    )
+    ours, twin = updates.heard(queries), updates.heard_in_torch(queries.float())
+    assert ours.dtype == kind and twin.std() > 0.1
+    torch.testing.assert_close(ours.float(), twin, atol=tolerance, rtol=0)
+    one = queries[..., :1, :]
+    torch.testing.assert_close(updates.scores(one), updates.scores(one.float().requires_grad_()), atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("views", "volume", "grid"), [(8, (5, 19, 37), (11, 23)), (2, (2, 3, 5), (13, 7)), (1, (1, 1, 1), (1, 1))]
+)
+def test_the_fused_render_to_the_views_agrees_with_pytorch(split, views, volume, grid):
+    torch.manual_seed(0)
+    warps = torch.tensor(sources_for(split, views).warps).float()
+    given = torch.rand(*volume, 32), torch.rand(volume), positions(torch.randn(volume)), warps, grid
+    torch.testing.assert_close(kernels.render_to_views(*given), render_to_views_in_torch(*given), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("views", "height", "width"), [(1, 1, 1), (3, 7, 19), (2, 33, 129)])
+def test_every_element_is_visited_once(views, height, width):
+    """Each cell adds its 1s to its own pixel."""
+    warps = torch.tensor([[1.0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]]).repeat(views, 1, 1)
+    ones, counts = torch.ones(height, width, 32), torch.zeros(views, height, width, 34)
+    kernels._run(kernels._Splat, ones.numel(), views, width, height, width, height, warps, ones, ones, ones, counts)
+    torch.testing.assert_close(counts, torch.ones_like(counts), atol=1e-3, rtol=0)

@@ -15,7 +15,8 @@ from ns_common.rendering import BLACK
 from quark_ns.frustum import Frustum
 from quark_ns.ldm import positions, transmittances
 from quark_ns.network import precision, prior
-from quark_ns.network.blocks import Attention, ConvBlock, Updates
+from quark_ns.network.attention import Attention, Updates
+from quark_ns.network.blocks import ConvBlock
 from quark_ns.network.encoder import encode_rays
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Encoded, Quark
@@ -69,7 +70,7 @@ def test_the_papers_tables(split, name, volumes, features):
     for step in network.steps:
         step.update.register_forward_hook(lambda _, inputs, output: seen.append(output.shape))
         step.fusion.register_forward_hook(lambda _, inputs, output: seen.append(output.shape))
-    scene = Scene(capture, preset)
+    scene = Scene(capture, preset, "meta")
     sources = scene.sources(scene.frustum(camera.resized(1920, 1080)), range(8))
     encoded = Encoded(network.encoder(reduced), torch.empty(8, 3, 4, device="meta"))
     ldm = network(sources, encoded, preset.volume_grid(sources.frustum.camera)).ldm
@@ -130,7 +131,7 @@ def test_the_worlds_scale_and_pose_do_not_matter(split):
 @pytest.mark.parametrize("heads", [1, 2, 4])
 def test_folded_attention_is_standard_attention(heads):
     torch.manual_seed(heads)
-    channels, size = 16, 16 // heads
+    channels, size = 32, 32 // heads
     standard = torch.nn.MultiheadAttention(channels, heads, bias=False, batch_first=True)
     query, key, value = standard.in_proj_weight.view(3, heads, size, channels)
     output = standard.out_proj.weight.view(channels, heads, size)
@@ -138,10 +139,12 @@ def test_folded_attention_is_standard_attention(heads):
     folded.scores.query.weight.copy_((key.mT @ query).flatten(0, 1).detach() * (channels / size) ** 0.5)
     folded.output.weight.copy_(torch.einsum("ohs,hsc->ohc", output, value).flatten(1).detach())
 
-    volume, updates = torch.randn(2, 3, 5, channels), torch.randn(7, channels, 30)
-    views = updates.permute(2, 0, 1)
+    volume = torch.randn(2, 3, 5, channels)
+    warps = torch.cat([sideways(shift)[1] for shift in np.linspace(-0.2, 0.2, 7)])
+    updates = Updates(torch.randn(7, 4, 6, channels), warps, torch.rand(2, 3, 5), torch.zeros(7))
+    views = updates.values.permute(2, 0, 1)
     expected = standard(F.rms_norm(volume, (channels,), eps=1e-6).view(30, 1, channels), views, views)[0]
-    torch.testing.assert_close(folded(volume, Updates(updates, torch.zeros(7))), volume + expected.view_as(volume))
+    torch.testing.assert_close(folded(volume, updates), volume + expected.view_as(volume))
 
 
 def test_layers_never_cross_and_follow_the_papers_formula():
@@ -173,7 +176,9 @@ def test_the_ray_encoding_is_of_the_parallax_between_near_and_far(shift):
     target, warps = sideways(shift)
     angles = torch.tensor([math.tanh(shift), 0])[:, None] * math.pi / 2 * 2 ** torch.arange(8)
     expected = torch.cat([angles.sin().flatten(), angles.cos().flatten()])
-    torch.testing.assert_close(encode_rays(warps, target, (4, 4)), expected.expand(1, 4, 4, -1), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        encode_rays(warps, torch.tensor(target.field), (4, 4)), expected.expand(1, 4, 4, -1), atol=1e-3, rtol=0
+    )
 
 
 def test_layers_go_to_a_view_with_parallax_and_occlusion_and_come_back():

@@ -9,6 +9,8 @@ from ns_common.camera import centres
 from ns_common.errors import UserError
 from ns_common.lazy import LazySequence
 from ns_common.metrics import psnr
+from ns_common.procedural.courtyard import courtyard
+from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK
 from ns_common.training import Plan
 from quark_ns.ldm import positions
@@ -72,12 +74,30 @@ def test_fine_tuning_that_goes_wrong_ends_where_it_began(split):
     assert all(map(torch.equal, training.network.parameters(), load_weights().parameters()))
 
 
+def test_the_survey_finds_the_surfaces_and_helps_a_view_that_it_never_saw(split):
+    capture, camera, photo = split
+    sparse = replace(capture, points=capture.points[::100], point_colours=capture.point_colours[::100])
+    training = trained(sparse, 9, until=1, recipe=replace(QUICK, learning_rate=0), network=load_weights())
+    true = trace(courtyard(np.random.default_rng(0)), capture.cameras[5])[1]
+    x, y, depth = capture.cameras[5].project(training.scene.surfaces[5])
+    assert len(depth) > 1000 and np.median(np.abs(depth / true[y.astype(int), x.astype(int)] - 1)) < 0.01
+    surveyed = psnr(Synthesizer(training.network, training.scene).render(camera).colour, photo.over(BLACK))
+    assert surveyed > score(load_weights(), (sparse, camera, photo)) + 0.1
+    assert not trained(sparse.subset(range(9)), 0, network=load_weights(), state=training.state_dict()).scene.surfaces
+
+
+def test_trained_weights_keep_their_coarse_stages(capture):
+    tuned, first = trained(capture, 9, until=2, network=load_weights()).network, load_weights().state_dict()
+    changed = {name.split(".")[0] for name, value in tuned.state_dict().items() if not torch.equal(value, first[name])}
+    assert changed == {"narrowing", "layering", "blending"}
+
+
 def test_the_judges_are_never_targets(capture):
     training = trained(capture, 0)
-    lessons = [training._curriculum.lesson(number, 1.0) for number in range(1, 61)]
+    lessons = [training.curriculum.lesson(number, 1.0) for number in range(1, 61)]
     targets = {lesson.view for lesson in lessons if lesson.scene is training.scene}
     assert len(training.judges) == 2 and targets == set(range(17)) - set(training.judges)
-    (varied_from,) = training._curriculum.second._captures
+    (varied_from,) = training.curriculum.second._captures
     assert varied_from.cameras == [capture.cameras[view] for view in sorted(targets)]
 
 
@@ -132,7 +152,7 @@ def test_the_papers_recipe():
 
 
 def test_the_first_stage_sees_half_the_size(capture):
-    scenes = trained(capture, 2, recipe=replace(QUICK, first_stage_share=0.5))._curriculum
+    scenes = trained(capture, 2, recipe=replace(QUICK, first_stage_share=0.5)).curriculum
     for scale, size in (0.5, (40, 56)), (1.0, (80, 112)):
         assert scenes.lesson(1, scale).scene.capture.photos[0].pixels.shape[:2] == size
 

@@ -1,0 +1,45 @@
+"""quark-gs's 30,000 steps on a machine with no nerfstudio.
+
+python -m benchmarks.gpu.full_run save CAPTURE FOLDER    where nerfstudio is installed
+python -m benchmarks.gpu.full_run train FOLDER           on the GPU
+"""
+
+import sys
+import time
+from pathlib import Path
+from statistics import mean
+
+from benchmarks.figures import report
+from gs_ns.recipe import STEPS, Recipe
+from gs_ns.splats import Splats
+from gs_ns.training import SplatTraining
+from ns_common.capture import Capture
+from ns_common.metrics import psnr
+from ns_common.rendering import BLACK
+from ns_common.training import Plan
+
+_FILES = "train.safetensors", "held-out.safetensors"
+
+
+def save(data: Path, folder: Path) -> None:
+    from benchmarks.harness import read_split
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, capture in zip(_FILES, read_split(data), strict=True):
+        capture.save(folder / name)
+
+
+def train(folder: Path, steps: int = STEPS, device: str = "cuda") -> None:
+    (capture, held_out), start = (Capture.load(folder / name) for name in _FILES), time.perf_counter()
+    training = SplatTraining(capture, Recipe(), Plan(steps), device)
+    for _ in range(steps):
+        training.step()
+    splats = Splats(training.gaussians, near=training.options.near)
+    images = (splats.render(camera).colour.clamp(0, 1).cpu() for camera in held_out.cameras)
+    scores = [float(psnr(image, photo.over(BLACK))) for image, photo in zip(images, held_out.photos, strict=True)]
+    report(f"{steps} steps, to {len(splats):,} Gaussians", (time.perf_counter() - start) / 60, "minutes")
+    report("PSNR; the target is for garden", mean(scores), "dB", at_least=27.4)
+
+
+if __name__ == "__main__":
+    {"save": save, "train": train}[sys.argv[1]](*map(Path, sys.argv[2:]))  # type: ignore[operator]
