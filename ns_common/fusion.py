@@ -17,7 +17,7 @@ SUFFIXES = {"points": (".ply", ".pcd", ".xyzrgb"), "mesh": (".ply", ".obj")}
 _MOST_VIEWS, _MOST_PIXELS = 150, 300_000
 _REACH, _BAND, _STEEPEST = 3.0, 5, 0.08
 """In usual depths; in voxels; and the share by which depth may change across three pixels."""
-_LEAST_PIECE = 200
+_LEAST_PIECE, _LEAST_VIEWS = 200, 1.5
 
 
 def fuse(
@@ -35,15 +35,15 @@ def fuse(
     depths = np.concatenate([depth[depth > 0][::16] for _, _, depth in views])
     if not len(depths):
         raise UserError("The scene has no solid surface to fuse.")
-    usual, integration = float(np.median(depths)), o3d.pipelines.integration
-    volume = integration.ScalableTSDFVolume(
-        usual / detail, _BAND * usual / detail, integration.TSDFVolumeColorType.RGB8
-    )
+    usual, channels = float(np.median(depths)), {"tsdf": 1, "weight": 1, "color": 3}
+    volume = o3d.t.geometry.VoxelBlockGrid([*channels], [o3d.core.float32] * 3, [*channels.values()], usual / detail, 8)
+    limits = 1.0, _REACH * usual, float(_BAND)
     for camera, colour, depth in views:
-        images = o3d.geometry.Image(colour), o3d.geometry.Image(depth)
-        both = o3d.geometry.RGBDImage.create_from_color_and_depth(*images, 1.0, _REACH * usual, False)
-        lens = camera.width, camera.height, camera.fx, camera.fy, camera.cx - 0.5, camera.cy - 0.5
-        volume.integrate(both, o3d.camera.PinholeCameraIntrinsic(*lens), camera.world_to_camera)
+        if ((depth[::4, ::4] > 0) & (depth[::4, ::4] < _REACH * usual)).any():  # Open3D looks no closer for blocks.
+            depth, colour = map(o3d.t.geometry.Image, (depth, colour / np.float32(255)))
+            matrices = o3d.core.Tensor(camera.intrinsics), o3d.core.Tensor(camera.world_to_camera)
+            blocks = volume.compute_unique_block_coordinates(depth, *matrices, *limits)
+            volume.integrate(blocks, depth, colour, *matrices, *limits)
     return volume
 
 
@@ -59,15 +59,15 @@ def save(volume: Any, kind: str, matrix: np.ndarray, path: Path) -> None:
     import open3d as o3d
 
     if kind == "mesh":
-        shape, write = volume.extract_triangle_mesh(), o3d.io.write_triangle_mesh
+        shape, write = volume.extract_triangle_mesh(_LEAST_VIEWS).to_legacy(), o3d.io.write_triangle_mesh
         pieces, sizes, _ = map(np.asarray, shape.cluster_connected_triangles())
         if len(sizes):
             shape.remove_triangles_by_mask(sizes[pieces] < min(_LEAST_PIECE, sizes.max()))
         shape.remove_unreferenced_vertices().transform(matrix).compute_vertex_normals()
         shape.triangle_normals = o3d.utility.Vector3dVector()
     else:
-        shape, write = volume.extract_point_cloud().transform(matrix).normalize_normals(), o3d.io.write_point_cloud
-        shape.remove_non_finite_points()
+        shape, write = volume.extract_point_cloud(_LEAST_VIEWS).to_legacy(), o3d.io.write_point_cloud
+        shape.transform(matrix).normalize_normals().remove_non_finite_points()
     if shape.is_empty():
         raise UserError("The views agree on no surface. Try a lower --detail.")
     with written(path) as scratch:

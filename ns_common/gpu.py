@@ -19,7 +19,7 @@ def upload(values: ArrayLike, like: Tensor) -> Tensor:
 
 def fused(function: Function) -> Function:
     """A function of tensors that `torch.compile` fuses on a GPU, once for all sizes."""
-    compiled = cache(lambda: torch.compile(function, dynamic=True, fullgraph=True))
+    compiled = cache(lambda: torch.compile(function, dynamic=True))
 
     @wraps(function)
     def call(*tensors: Tensor) -> Any:

@@ -180,16 +180,16 @@ def test_the_cuda_branch_trains_as_the_cpu_does_and_takes_its_checkpoint(capture
     small = replace(capture.scaled(0.25), points=capture.points[::250], point_colours=capture.point_colours[::250])
     extras = {"camera_optimizer": PoseRefinement("SO3xR3"), "use_bilateral_grid": True, "rasterize_mode": "antialiased"}
     recipe = replace(FAST_RECIPE, quark_seeds=0, num_downscales=0, schedule_length=None, **extras) if fast else Recipe()
-    recipe = replace(recipe, warmup_length=0, refine_every=6, sh_degree_interval=3, max_gaussians=len(small.points) + 9)
+    recipe = replace(recipe, warmup_length=0, refine_every=6, sh_degree_interval=3, max_gaussians=99)
 
     def run(until, state=None):
         training = SplatTraining(small, recipe, Plan(99), state=state)
         return [float(training.step()) for _ in range(training.steps_done, until)], training
 
-    expected, state = run(10)[0], run(2)[1].state_dict()
+    (expected, whole), state = run(10), run(2)[1].state_dict()
     cuda_branch()
     losses, training = run(10, state)
-    assert losses == pytest.approx(expected[2:], rel=0.02) and len(training.gaussians) > len(small.points)
+    assert losses == pytest.approx(expected[2:], rel=0.02) and len(training.gaussians) == len(whole.gaussians)
 
 
 def test_the_fused_functions_compile_whole_and_for_any_size(monkeypatch):
@@ -199,9 +199,11 @@ def test_the_fused_functions_compile_whole_and_for_any_size(monkeypatch):
         graphs.append(graph)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    monkeypatch.setattr(torch, "compile", lambda function, **options: compile(function, backend=backend, **options))
+    monkeypatch.setattr(
+        torch, "compile", lambda function, **options: compile(function, backend=backend, fullgraph=True, **options)
+    )
     monkeypatch.setattr(gpu, "compiles", lambda tensor: True)
-    for height, width in (20, 31), (47, 25), (33, 64):
+    for height, width in (20, 31), (27, 25), (19, 34), (22, 23):
         given = *torch.rand(2, 3, height, width).clone().unbind(), torch.ones(height, width), torch.tensor(0.2)
         given = [tensor.clone() for tensor in given]
         torch.testing.assert_close(photometric._closed_form(*given), photometric._closed_form.__wrapped__(*given))

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import sys
+from enum import Enum
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -37,13 +38,14 @@ def read_config(path: Path) -> Any:
     Loader.add_multi_constructor(
         f"{_PYTHON}object/apply:pathlib.", lambda loader, _, node: Path(*loader.construct_sequence(node))
     )
+    Loader.add_multi_constructor(f"{_PYTHON}object/apply:nerfstudio.", _member)
     Loader.add_multi_constructor(f"{_PYTHON}name:", lambda _, name, __: _class(name))
     Loader.add_multi_constructor(f"{_PYTHON}object:", _settings)
     try:
         return yaml.load(path.read_bytes(), Loader)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, ImportError, AttributeError, TypeError) as error:
+    except (yaml.YAMLError, ImportError, AttributeError, TypeError, ValueError) as error:
         raise UserError(f"{path} is not the config.yml of a quark-ns run: {error}") from error
 
 
@@ -53,6 +55,12 @@ def _class(name: str) -> type:
     if not (isinstance(found, type) and found.__module__ == module):
         raise TypeError(f"it names {name}")
     return found
+
+
+def _member(loader: yaml.SafeLoader, name: str, node: Any) -> Enum:
+    if not issubclass(kind := _class(f"nerfstudio.{name}"), Enum):
+        raise TypeError(f"it calls {name}")
+    return kind(*loader.construct_sequence(node))
 
 
 def _settings(loader: yaml.SafeLoader, name: str, node: Any) -> Any:

@@ -7,14 +7,14 @@ from typing import Literal
 from ns_common.errors import require_within
 from quark_ns.sources import MAX_VIEWS
 
-STEPS, PAPER_STEPS = 1000, 600_000
+STEPS, PAPER_STEPS = 3000, 600_000
 
 
 @dataclass
 class Recipe:
     optimizer: Literal["soap", "adam"] = "soap"
     """SOAP is Adam in the eigenbasis of each layer's gradients. It learns more from a step."""
-    learning_rate: float = 7e-4
+    learning_rate: float = 1e-3
     """After the warm-up. It falls to zero along a cosine."""
     warmup_share: float = 1 / 30
     """The share of the run over which the rate rises."""
@@ -36,7 +36,7 @@ class Recipe:
     """On one capture, first find its surfaces from all its photos, and keep them in the run as a guide."""
     whole_network: bool = False
     """On one capture, also train the sweep and the volume of weights that have been trained before."""
-    squared_share: float = 0.5
+    squared_share: float = 0.8
     """The share of the colour loss that is the root of the mean square. The rest is L1."""
     ssim_weight: float = 1.0
     """The weight of 1 - SSIM. The colour loss has a weight of 10."""

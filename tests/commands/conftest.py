@@ -1,9 +1,11 @@
 import os
+import shutil
 import subprocess
 from importlib.metadata import entry_points
 
 import pytest
 from nerfstudio.configs.base_config import writer  # Imported directly, it fails on a cycle.
+from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import train
 from quark_cli import commands
@@ -42,6 +44,15 @@ def start():
         if process.poll() is None:
             os.killpg(process.pid, 9)
         process.wait()
+
+
+@pytest.fixture
+def browser():
+    quiet = "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        arguments = ["--enable-unsafe-swiftshader", *quiet]
+        yield (launched := playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments))
+        launched.close()
 
 
 @pytest.fixture

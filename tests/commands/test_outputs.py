@@ -91,6 +91,16 @@ def test_the_exported_ply_draws_the_same_in_other_code(runs, capture_folder, tmp
     assert independent == pytest.approx(evaluate(config)["psnr"], abs=0.1)
 
 
+def test_ns_export_crops_a_fast_run_to_the_box(ns_train, in_process, tmp_path):
+    config = ns_train("quark-gs-fast", 30).with_name("config.yml")
+    box = "--obb-center", 0, 0, 0, "--obb-rotation", 0, 0, 0, "--obb-scale", 3, 3, 3
+    for name, flags in ("all", ()), ("box", box):
+        in_process("ns-export", "gaussian-splat", "--load-config", config, "--output-dir", tmp_path / name, *flags)
+    whole, cropped = (PlyData.read(tmp_path / name / "splat.ply")["vertex"] for name in ("all", "box"))
+    inside = np.abs([whole[axis] for axis in "xyz"]).max(0) < 1.5
+    assert 0 < inside.mean() < 1 and np.array_equal(whole.data[inside], cropped.data)
+
+
 def test_the_demo_scores_exports_and_serves(start, capture_folder, tmp_path):
     steps = "--splat-steps", 20, "--quark-steps", 2
     process, _ = start(

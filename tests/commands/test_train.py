@@ -6,6 +6,7 @@ import torch
 import yaml
 from nerfstudio.utils import writer
 
+from ns_common.history import read_history
 from ns_common.host.checkpoint import list_checkpoints
 from quark_ns.cuda.build import library
 
@@ -24,7 +25,7 @@ def test_load_dir_goes_on_learning(ns_train, config):
     untouched, before = contents(config.parent), state(earlier)
     flags = ["--pipeline.model.sh-degree-interval", 200] if method == "quark-gs" else []
     after = state(ns_train(method, before["steps_done"] + 10, "--load-dir", earlier, *flags))
-    part, name = ("gaussians", "sh") if method == "quark-gs" else ("learner", "start")
+    part, name = ("gaussians", "sh") if method == "quark-gs" else ("learner", "blending.head.weight")
     assert after["steps_done"] == before["steps_done"] + 10
     assert 0 < (after[part][name] - before[part][name]).abs().max() < 0.2
     assert contents(config.parent) == untouched
@@ -44,6 +45,7 @@ def test_a_signal_saves_and_the_same_command_finishes_the_run(start, ns_train, c
         state(ns_train("quark-gs", 650, "--load-dir", folder)),
         state(ns_train("quark-gs", 650, name="b")),
     )
+    assert [row["step"] for row in read_history(folder.parent)] == [*range(20, 650, 20), 650]
     torch.testing.assert_close(resumed, straight, atol=0, rtol=0)
 
 
@@ -61,11 +63,21 @@ def test_a_named_parser_gives_its_points(ns_train, capture):
 
 def test_tensorboard_gets_held_out_scores(ns_train):
     folder = ns_train(
-        "quark-gs", 5, "--vis", "tensorboard", "--steps-per-eval-image", 2, "--steps-per-eval-all-images", 4
+        "quark-gs-fast",
+        5,
+        "--pipeline.model.color-corrected-metrics",
+        True,
+        "--vis",
+        "tensorboard",
+        "--steps-per-eval-image",
+        2,
+        "--steps-per-eval-all-images",
+        4,
     )
     writer.EVENT_WRITERS[0].tb_writer.flush()
     events = next(folder.parent.glob("events.*")).read_bytes()
     assert b"Eval Images Metrics/psnr" in events and b"(all images)/lpips" in events and b"gaussian_count" in events
+    assert b"Eval Images Metrics/cc_psnr" in events and b"Eval Images/img" in events
 
 
 def test_paths_are_saved_absolute(in_process, capture_folder, tmp_path, monkeypatch):
@@ -106,7 +118,7 @@ def test_a_broken_capture_gets_one_message_and_no_run(ns_train, capture_folder, 
     ("flags", "message"),
     [
         (("--pipeline.model.sh-degree", 4), "sh-degree must be from 0 to 3"),
-        (("--machine.num-devices", 2), "one device"),
+        (("--machine.num-devices", 2), "torchrun"),
         (("--load-dir", "nowhere"), "no checkpoint in nowhere"),
         (("--load-checkpoint", __file__), "not a quark-ns checkpoint"),
     ],

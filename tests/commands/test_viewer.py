@@ -10,36 +10,31 @@ import numpy as np
 import psutil
 import pytest
 from nerfstudio.configs.base_config import ViewerConfig
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from ns_common.host.config import RunConfig
 from ns_common.procedural.folder import write_folder
 
-QUIET = "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 CANVAS = {"x": 20, "y": 80, "width": 480, "height": 460}
 
 
 @pytest.fixture
-def browse(start):
-    """Starts a command that serves the viewer, and opens its page."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--enable-unsafe-swiftshader", *QUIET]
-        )
+def browse(start, browser):
+    """Starts a command that serves a viewer, and opens its page."""
 
-        def open_page(*command):
-            process, line = start(*command, ready="http://")
-            threading.Thread(target=list, args=[process.stdout], daemon=True).start()
-            page = browser.new_page(viewport={"width": 900, "height": 700})
-            page.goto(re.search(r"http://[\d.]+:\d+", line)[0])
-            page.get_by_text(re.compile(r"Resolution: [1-9]")).wait_for(timeout=90_000)
-            listening = {c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"}
-            assert listening == {"127.0.0.1"}
+    def open_page(*command, nerfstudios=True):
+        process, line = start(*command, ready="http://")
+        threading.Thread(target=list, args=[process.stdout], daemon=True).start()
+        page = browser.new_page(viewport={"width": 900, "height": 700})
+        page.goto(re.search(r"http://[\d.]+:\d+", line)[0])
+        page.get_by_text(re.compile(r"Resolution: [1-9]" if nerfstudios else r"\d Gaussians")).wait_for(timeout=90_000)
+        listening = {c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"}
+        assert listening == {"127.0.0.1"}
+        if nerfstudios:
             page.get_by_role("button", name="Hide Train Cams").click()
-            return page
+        return page
 
-        yield open_page
-        browser.close()
+    return open_page
 
 
 def field(page, label):
@@ -93,6 +88,29 @@ def test_ns_viewer_shows_each_output(browse, config, tmp_path):
         show(page, "rgb")
         slider(page, "Layer").fill("4")
         settled(page, tmp_path / "layer.png", pictures)
+    else:
+        page.get_by_role("tab", name="Export").click()
+        page.get_by_role("button", name="Generate Command").click()
+        expect(page.get_by_text(re.compile("ns-export gaussian-splat"))).to_be_visible()
+
+
+def test_quark_view_draws_a_moved_run_and_a_file_in_the_browser(browse, in_process, runs, capture, tmp_path):
+    moved = shutil.copytree(runs["quark-gs"].parent, tmp_path / "moved")
+    page = browse("quark", "view", moved, nerfstudios=False)
+    sky, ground = np.array_split(wait_for_picture(page, tmp_path / "run.png", lambda picture: picture.mean() > 70), 2)
+    above, below = np.array_split(capture.photos[8].pixels.numpy(), 2)
+    assert (
+        np.abs(sky.mean((0, 1)) - above.mean((0, 1))).max()
+        < 40
+        > np.abs(ground.mean((0, 1)) - below.mean((0, 1))).max()
+    )
+    page.close()
+    in_process("quark", "export", moved, tmp_path / "scene.sog")
+    page = browse("quark", "view", tmp_path / "scene.sog", nerfstudios=False)
+    upright = wait_for_picture(page, tmp_path / "file.png", lambda picture: picture.std() > 20)
+    field(page, "Stand it").click()
+    page.get_by_role("option", name="upside down").click()
+    settled(page, tmp_path / "turned.png", [upright])
 
 
 def test_quark_view_needs_no_run_and_plays_a_moving_scene(browse, film, tmp_path, monkeypatch):

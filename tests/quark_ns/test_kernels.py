@@ -32,7 +32,7 @@ BACKGROUND = (0.2, 0.4, 0.9)
 @pytest.fixture(params=[*BUILDS[: BUILDS.index(BEST) + 1 if BEST in BUILDS else 1], "AS_DEVICE"], autouse=True)
 def host_build(request, monkeypatch):
     """AS_DEVICE has the GPU's bodies and its blocks and threads."""
-    flags = ["-fsanitize=address"] * ("asan" in os.environ.get("LD_PRELOAD", ""))
+    flags = ["-fsanitize=address", "-O1"] * ("asan" in os.environ.get("LD_PRELOAD", ""))
     library = ctypes.CDLL(str(build.build_for_host(request.param, *flags)))
     monkeypatch.setattr(kernels, "library", lambda device: library)
 

@@ -1,0 +1,120 @@
+"""Runs that are moved, stored for long, or meet a full disk."""
+
+import json
+import re
+import resource
+import shutil
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from benchmarks.harness import read_split
+from gs_ns.formats import load_splats
+from ns_common.host import checkpoint
+from ns_common.host.trainer import EngineTrainer
+from ns_common.procedural.folder import write_folder
+from tests.commands.test_export import evaluated
+
+STORED = Path(__file__).with_name("format-1")
+
+
+def edit(config, key, value):
+    line = rf"^({key}: (.*\[)?).*?(\]?)$"
+    text, count = re.subn(
+        line, lambda match: match[1] + json.dumps(str(value)) + match[3], config.read_text(), flags=re.M
+    )
+    assert count == 1
+    config.write_text(text)
+
+
+def test_a_moved_run_names_the_lines_to_change_and_quark_needs_none(in_process, ns_train, capture_folder, tmp_path):
+    data = shutil.copytree(capture_folder, tmp_path / "scene")
+    splats, quark = (
+        ns_train(method, 2, data=data).parent.rename(tmp_path / method) for method in ("quark-gs", "quark-ldm")
+    )
+    data = data.rename(tmp_path / "elsewhere")
+    in_process("quark", "export", splats, tmp_path / "a.ply")
+    with pytest.raises(SystemExit, match="Name its place with --data"):
+        in_process("quark", "report", quark, "--output", tmp_path / "r.html")
+    in_process("quark", "report", quark, splats, "--output", tmp_path / "r.html", "--data", data, "--no-lpips")
+    for key, value in ("run_folder", splats), ("data", data):
+        with pytest.raises(SystemExit, match=f"line that starts with `{key}:`"):
+            evaluated(in_process, splats / "config.yml", tmp_path)
+        edit(splats / "config.yml", key, value)
+    assert evaluated(in_process, splats / "config.yml", tmp_path)["psnr"] > 10
+
+
+@pytest.mark.parametrize("method", ["quark-gs-fast"])
+def test_a_run_of_format_1_opens_and_goes_on(in_process, ns_train, tmp_path, method):
+    stored = shutil.copytree(STORED, tmp_path / "stored")
+    run, expected = stored / method, json.loads((stored / "scores.json").read_text())[method]
+    edit(run / "config.yml", "run_folder", run)
+    edit(run / "config.yml", "data", stored / "capture")
+    assert evaluated(in_process, run / "config.yml", tmp_path)["psnr"] == pytest.approx(expected, abs=0.02)
+    in_process("quark", "export", run, tmp_path / "a.ply")
+    assert load_splats(tmp_path / "a.ply").gaussians.sh_degree == 3
+    resumed = ns_train(method, 65, "--load-dir", run, data=stored / "capture")
+    assert evaluated(in_process, resumed.with_name("config.yml"), tmp_path)["psnr"] == pytest.approx(expected, abs=1)
+
+
+def test_a_strangers_config_runs_no_code_in_quark_commands(in_process, runs, tmp_path):
+    run = shutil.copytree(runs["quark-ldm"].parent, tmp_path / "run")
+    (run / "config.yml").write_text(f"!!python/object/apply:os.mkdir ['{tmp_path}/ran']")
+    with pytest.raises(SystemExit, match=r"not the config\.yml"):
+        in_process("quark", "export", run, tmp_path / "a.ply")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_resume_on_another_capture_is_refused(ns_train, config, capture, tmp_path):
+    write_folder(capture.subset(range(12)), tmp_path / "other")
+    with pytest.raises(SystemExit, match="of another capture"):
+        ns_train(config.parents[1].name, 999, "--load-dir", config.parent, data=tmp_path / "other")
+
+
+def test_a_disk_that_fills_during_a_save_leaves_the_last_checkpoint(ns_train):
+    folder = ns_train("quark-gs", 2)
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    try:
+        with pytest.raises(SystemExit, match="Earlier checkpoints are unharmed"):
+            ns_train("quark-gs", 4, "--load-dir", folder)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert checkpoint.read(checkpoint.find(folder), "quark-gs")["steps_done"] == 2
+    assert not list(folder.parent.glob("*.partial"))
+
+
+@pytest.mark.parametrize(("method", "steps", "part"), [("quark-gs-fast", 40, "gaussians"), ("quark-ldm", 4, "learner")])
+def test_drawing_during_training_changes_nothing(ns_train, monkeypatch, method, steps, part):
+    def result(name):
+        flags = ["--pipeline.model.procedural-share", 0, "--pipeline.model.crop", 32] * (method == "quark-ldm")
+        return checkpoint.contents(checkpoint.find(ns_train(method, steps, *flags, name=name)))["state"][part]
+
+    def draw(trainer, step):
+        trainer.pipeline.model.set_background(torch.rand(3))
+        trainer.pipeline.model.get_outputs_for_camera(trainer.pipeline.datamanager.eval_dataset.cameras[step % 3])
+
+    undisturbed = result("a")
+    monkeypatch.setattr(EngineTrainer, "_update_viewer_state", draw)
+    torch.testing.assert_close(result("b"), undisturbed, atol=0, rtol=0)
+
+
+def test_depth_images_arrive_in_the_frame_of_the_poses(capture, tmp_path):
+    write_folder(capture, tmp_path)
+    meta = json.loads((tmp_path / "transforms.json").read_text())
+    Image.fromarray(np.full((20, 28), 2500, np.uint16)).save(tmp_path / "1.png")
+    np.save(tmp_path / "2.npy", np.array([[2500.0] * 7, *[[np.nan] * 7] * 4]))
+    meta["frames"][1]["depth_file_path"], meta["frames"][2]["depth_file_path"] = "1.png", ".\\2.npy"
+    (tmp_path / "transforms.json").write_text(json.dumps(meta))
+    read = read_split(tmp_path)[0]
+    scale = np.linalg.norm(read.cameras[0].centre - read.cameras[5].centre) / np.linalg.norm(
+        capture.cameras[1].centre - capture.cameras[6].centre
+    )
+    assert read.depths[0].unique().tolist() == pytest.approx([2.5 * scale], rel=1e-4) and read.depths[2] is None
+    assert read.depths[1].unique().tolist() == pytest.approx([0, 2.5 * scale], rel=1e-4)
