@@ -1,10 +1,15 @@
-"""Timing things, and printing figures beside their targets. It needs no nerfstudio."""
+"""Timing and scoring things, and printing figures beside their targets. It needs no nerfstudio."""
 
 import statistics
 import time
 from collections.abc import Callable
 
 import torch
+
+from gs_ns.splats import Splats
+from ns_common.capture import Capture
+from ns_common.metrics import psnr
+from ns_common.rendering import BLACK
 
 
 def median_seconds(function: Callable[[], object], repeats: int, warmups: int = 1) -> float:
@@ -25,3 +30,10 @@ def report(what: str, value: float, unit: str, at_least: float | None = None, at
     if at_most is not None:
         verdict = f"  (target: at most {at_most:g}, {'met' if value <= at_most else 'MISSED'})"
     print(f"{what}: {value:.{3 if abs(value) < 1 else 2}f} {unit}{verdict}", flush=True)
+
+
+def score_splats(splats: Splats, held_out: Capture) -> float:
+    images = (splats.render(camera).colour.clamp(0, 1).cpu() for camera in held_out.cameras)
+    return statistics.mean(
+        float(psnr(image, photo.over(BLACK))) for image, photo in zip(images, held_out.photos, strict=True)
+    )

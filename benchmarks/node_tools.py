@@ -29,5 +29,5 @@ def gltf_errors(path: Path) -> list[dict[str, Any]]:
 
 
 def _node(*arguments: object) -> str:
-    command = [_MODULES / "node/bin/node", *map(str, arguments)]
+    command = [str(_MODULES / "node/bin/node"), *map(str, arguments)]
     return subprocess.run(command, cwd=_MODULES, check=True, stdout=subprocess.PIPE, text=True).stdout

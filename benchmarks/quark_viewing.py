@@ -38,10 +38,18 @@ def main(data: Path) -> None:
         times = sorted(path.stat().st_mtime for path in Path(scratch, "frames").iterdir())
     report("a frame, with its PNG", (times[-1] - times[0]) / (_FRAMES - 1), "s", at_most=0.5)
     report("peak memory", finished.peak_gb, "GB", at_most=3)
-    _view(data, tour(read_split(data)[0].cameras[:8], _SECONDS * _MOVES_A_SECOND))
+    first, fps, widths = _view(data, tour(read_split(data)[0].cameras[:8], _SECONDS * _MOVES_A_SECOND))
+    report("launch to the first picture", first, "s", at_most=30)
+    report("while the camera moves", fps, "fps", at_least=8)
+    report("the median picture's width", median(widths), "pixels")
 
 
-def _view(data: Path, path: list[Camera]) -> None:
+def first_picture(source: Path) -> float:
+    """The seconds from launch, for a capture or for a run's config.yml."""
+    return _view(source, [Camera(np.eye(4), 400, 400, 256, 192, 512, 384)])[0]
+
+
+def _view(source: Path, path: list[Camera]) -> tuple[float, float, list[int]]:
     """It speaks the viewer's protocol itself, since a browser with no GPU would take the server's cores."""
     pictures: list[tuple[float, tuple[int, int]]] = []
 
@@ -53,7 +61,8 @@ def _view(data: Path, path: list[Camera]) -> None:
                     pictures.append((time.perf_counter(), Image.open(BytesIO(message["rgb_bytes"])).size))
 
     launch = time.perf_counter()
-    with commands.start("quark", "view", data, stdout=subprocess.PIPE) as process:
+    program, option = ("ns-viewer", "--load-config") if source.suffix == ".yml" else ("quark", "view")
+    with commands.start(program, option, source, stdout=subprocess.PIPE) as process:
         try:
             address = next(
                 found[1] for line in process.stdout or () if (found := re.search(r"http(://[\d.]+:\d+)", line))
@@ -62,16 +71,14 @@ def _view(data: Path, path: list[Camera]) -> None:
                 Thread(target=listen, args=[socket], daemon=True).start()
                 while not pictures:
                     _move(socket, path[0])
-                report("launch to the first picture", pictures[0][0] - launch, "s", at_most=30)
                 start = time.perf_counter()
                 for camera in path:
                     _move(socket, camera)
                 end = time.perf_counter()
         finally:
             process.kill()
-    sizes = [size for when, size in pictures if start < when < end]
-    report("while the camera moves", len(sizes) / (end - start), "fps", at_least=8)
-    report("the median picture's width", median(width for width, _ in sizes), "pixels")
+    widths = [size[0] for when, size in pictures if start < when < end]
+    return pictures[0][0] - launch, len(widths) / (end - start), widths
 
 
 def _move(socket: ClientConnection, camera: Camera) -> None:

@@ -26,7 +26,7 @@ def main(data: Path, opensplat: Path | None = None) -> None:
             finished = run(opensplat.absolute(), data, "--cpu", "-n", LAST + 10, "-o", Path(scratch, "splat.ply"))
             theirs = _step_seconds(finished, r"Step (\d+):")
             report("OpenSplat", 1000 * theirs, "ms a step")
-            report("speed-up", theirs / ours, "×", at_least=10)
+            report("speed-up", theirs / ours, "×", at_least=15)
 
 
 def _step_seconds(finished: Finished, pattern: str) -> float:

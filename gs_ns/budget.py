@@ -1,6 +1,7 @@
 """How many Gaussians a run may have."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from ns_common.memory import spare_bytes
 
 _BYTES_EACH = 2400
 """At the peak: the parameters, two moments, a gradient, the rasterizer's buffers, and a copy while densifying."""
-_PER_PIXEL, _MOST_VIEWS, _LEAST = 0.16, 400, 20_000
+_PER_PIXEL, _MOST_VIEWS, _LEAST = 0.06, 400, 20_000
+_SAMPLED = 16
 _FULL_AT = 0.85
 """The share of the densifying steps after which the budget is spent. The rest replace what is pruned."""
 
@@ -22,12 +24,18 @@ def what_fits(device: torch.device) -> int:
     return min(LIMITS["Gaussians"], int(float(f"{spare_bytes(device) / _BYTES_EACH:.2g}")))
 
 
+@lru_cache(1)
+def _suited(capture: Capture) -> int:
+    """More photos show more of a scene, but ever more of it twice. Plain photos need fewer."""
+    count, details = len(capture.cameras), []
+    for view in range(0, count, 1 + count // _SAMPLED):
+        pixels = capture.photos[view].pixels[..., :3].numpy().astype(np.float32).mean(2)
+        details.append(pixels.size * math.sqrt(np.abs(np.diff(pixels)).sum() / pixels.size))
+    return max(_LEAST, round(_PER_PIXEL * np.mean(details) * math.sqrt(min(count, _MOST_VIEWS))))
+
+
 def wanted(capture: Capture, recipe: Recipe) -> int:
-    """More photos show more of a scene, but ever more of it twice."""
-    if recipe.max_gaussians is not None:
-        return recipe.max_gaussians
-    pixels = np.mean([camera.width * camera.height for camera in capture.cameras])
-    return max(_LEAST, round(_PER_PIXEL * pixels * math.sqrt(min(len(capture.cameras), _MOST_VIEWS))))
+    return recipe.max_gaussians or _suited(capture)
 
 
 def allowed_at(step: int, count: int, capture: Capture, recipe: Recipe) -> int:

@@ -182,7 +182,7 @@ class Recipe:
 
 FAST_RECIPE = Recipe(
     learning_rates=LearningRates(
-        means=3e-4, means_final=6e-6, means_decay_steps=FAST_STEPS, sh_dc=1e-2, sh_rest=2e-3, scales=1.5e-2, quats=3e-3
+        means=3e-4, means_final=6e-6, means_decay_steps=FAST_STEPS, sh_dc=7e-3, sh_rest=1e-3, scales=1.2e-2, quats=3e-3
     ),
     sh_degree_interval=500,
     warmup_length=100,

@@ -40,10 +40,10 @@ def fuse(
     limits = 1.0, _REACH * usual, float(_BAND)
     for camera, colour, depth in views:
         if ((depth[::4, ::4] > 0) & (depth[::4, ::4] < _REACH * usual)).any():  # Open3D looks no closer for blocks.
-            depth, colour = map(o3d.t.geometry.Image, (depth, colour / np.float32(255)))
+            images = o3d.t.geometry.Image(depth), o3d.t.geometry.Image(colour / np.float32(255))
             matrices = o3d.core.Tensor(camera.intrinsics), o3d.core.Tensor(camera.world_to_camera)
-            blocks = volume.compute_unique_block_coordinates(depth, *matrices, *limits)
-            volume.integrate(blocks, depth, colour, *matrices, *limits)
+            blocks = volume.compute_unique_block_coordinates(images[0], *matrices, *limits)
+            volume.integrate(blocks, *images, *matrices, *limits)
     return volume
 
 

@@ -7,15 +7,12 @@ python -m benchmarks.gpu.full_run train FOLDER           on the GPU
 import sys
 import time
 from pathlib import Path
-from statistics import mean
 
-from benchmarks.figures import report
+from benchmarks.figures import report, score_splats
 from gs_ns.recipe import STEPS, Recipe
 from gs_ns.splats import Splats
 from gs_ns.training import SplatTraining
 from ns_common.capture import Capture
-from ns_common.metrics import psnr
-from ns_common.rendering import BLACK
 from ns_common.training import Plan
 
 _FILES = "train.safetensors", "held-out.safetensors"
@@ -35,10 +32,8 @@ def train(folder: Path, steps: int = STEPS, device: str = "cuda") -> None:
     for _ in range(steps):
         training.step()
     splats = Splats(training.gaussians, near=training.options.near)
-    images = (splats.render(camera).colour.clamp(0, 1).cpu() for camera in held_out.cameras)
-    scores = [float(psnr(image, photo.over(BLACK))) for image, photo in zip(images, held_out.photos, strict=True)]
     report(f"{steps} steps, to {len(splats):,} Gaussians", (time.perf_counter() - start) / 60, "minutes")
-    report("PSNR; the target is for garden", mean(scores), "dB", at_least=27.4)
+    report("PSNR; the target is for garden", score_splats(splats, held_out), "dB", at_least=27.4)
 
 
 if __name__ == "__main__":

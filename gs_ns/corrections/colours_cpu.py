@@ -41,7 +41,9 @@ def _luma(image: np.ndarray, y: int, x: int) -> float:
 
 
 @inline
-def _look_up(slab: np.ndarray, image: np.ndarray, y: int, x: int, found: np.ndarray) -> tuple[int, float, int, float]:
+def _look_up(
+    slab: np.ndarray, image: np.ndarray, y: int, x: int, found: np.ndarray
+) -> tuple[int, np.float32, int, np.float32]:
     """Writes the pixel's map, and its slope in brightness, as two rows."""
     column, across = _between(x / max(1, image.shape[2] - 1), slab.shape[0])
     level, up = _between(_luma(image, y, x), slab.shape[1])

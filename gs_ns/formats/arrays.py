@@ -12,7 +12,9 @@ def from_arrays(
     means: ArrayLike, log_scales: ArrayLike, quats: ArrayLike, logits: ArrayLike, sh: ArrayLike
 ) -> Gaussians:
     """Harmonics above the third degree are dropped."""
-    parts = (torch.from_numpy(np.require(part, np.float32, "CW")) for part in (means, log_scales, quats, logits, sh))
+    parts = (
+        torch.from_numpy(np.require(part, np.float32, ["C", "W"])) for part in (means, log_scales, quats, logits, sh)
+    )
     gaussians = Gaussians(*parts)
     count, coefficients = len(gaussians), (gaussians.sh_degree + 1) ** 2
     if [part.shape for part in gaussians] != [(count, *row) for row in ((3,), (3,), (4,), (), (coefficients, 3))]:

@@ -108,8 +108,9 @@ class RunConfig(TrainerConfig):
     def write(self) -> None:
         """Writes config.yml with absolute paths, so that the run opens from any working directory."""
         saved = deepcopy(self)
-        saved.output_dir, saved.data = self.output_dir.absolute(), self.pipeline.datamanager.data
-        saved.pipeline.datamanager.data = saved.pipeline.datamanager.dataparser.data = saved.data
+        data: Any = self.pipeline.datamanager.data  # One object, so that YAML has one line for it.
+        saved.data = saved.pipeline.datamanager.data = saved.pipeline.datamanager.dataparser.data = data
+        saved.output_dir = self.output_dir.absolute()
         saved.run_folder = str(self.get_base_dir().absolute())
         saved.load_dir = saved.load_step = saved.load_checkpoint = saved.load_config = None
         write_config(saved, self.get_base_dir() / "config.yml")

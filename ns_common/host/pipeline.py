@@ -44,7 +44,8 @@ class CapturePipeline(VanillaPipeline):
         config.datamanager.background = config.model.background
         if torch.device(device).type == "cuda":
             config.model.check_gpu()
-        super().__init__(config, device, **kwargs | {"world_size": 1})  # The engines share their own gradients.
+        kwargs["world_size"] = 1  # The engines share their own gradients.
+        super().__init__(config, device, **kwargs)
 
     def open(self, plan: Plan, state: State | None) -> None:
         """The model gets the training photos and no others."""

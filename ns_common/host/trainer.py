@@ -1,5 +1,6 @@
 """The trainer: nerfstudio's loop, logs and viewer round an engine's `step`."""
 
+import shlex
 import signal
 import sys
 import threading
@@ -139,7 +140,8 @@ class EngineTrainer(Trainer):
             super()._after_train()
             return
         self.save_checkpoint(self.step)
-        print(f"Stopped after {self._saved_steps} steps. To resume, add --load-dir {self.checkpoint_dir}")
+        folder = shlex.quote(str(self.checkpoint_dir))
+        print(f"Stopped after {self._saved_steps} steps. To resume, add --load-dir {folder}")
         raise SystemExit(128 + self._stopped_by)
 
     @contextmanager

@@ -63,7 +63,8 @@ def copy(files: list[Path], folder: Path, images: Path, side: int) -> list[Shot]
             with opened(path) as stored:
                 exif = stored.getexif()
                 tags = dict(exif) | exif.get_ifd(ExifTags.IFD.Exif)
-                stored.draft(None, tuple(length * side // max(stored.size) or 1 for length in stored.size))
+                shrink = side / max(stored.size)
+                stored.draft(None, (math.ceil(stored.width * shrink), math.ceil(stored.height * shrink)))
                 image = as_rgb(ImageOps.exif_transpose(stored))
         except UserError as error:
             print(f"Leaving out a photo. {error}")

@@ -30,7 +30,7 @@ class Model:
 def find(shots: list[Shot], images: Path, scratch: Path) -> Model:
     """Each photo is matched to the next few, and to those that look most like it, which closes loops. If that leaves
     photos out, the order meant little, and they are matched to many more."""
-    pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, pycolmap.logging.FATAL
+    pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, int(pycolmap.logging.FATAL)
     pycolmap.set_random_seed(0)
     database, names, alike = scratch / "features.db", [shot.name for shot in shots], _by_likeness(shots, images)
     with Progress() as progress:

@@ -5,7 +5,6 @@ import re
 import resource
 import shutil
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np

@@ -1,0 +1,46 @@
+"""quark-gs-fast beside quark-gs at 7,000 steps, through ns-train and ns-eval."""
+
+from pathlib import Path
+
+import numpy as np
+import tyro
+
+from benchmarks.figures import report
+from benchmarks.harness import evaluate, train
+from gs_ns.recipe import FAST_STEPS
+from ns_common.history import read_history
+
+LENGTHS = {"quark-gs-fast": FAST_STEPS, "quark-gs": 7000}
+
+
+def main(data: list[Path], output_dir: Path = Path("outputs"), baseline: bool = True) -> None:
+    """
+    Args:
+        data: Captures.
+        output_dir: Where the runs are kept.
+        baseline: Also run quark-gs, which takes most of the time.
+    """
+    rows = np.array(
+        [[measure(method, capture, output_dir) for method in list(LENGTHS)[: 1 + baseline]] for capture in data]
+    )
+    if baseline:
+        (psnr, minutes, count), (their_psnr, their_minutes, their_count) = rows.transpose(1, 2, 0)
+        report("mean gain", (psnr - their_psnr).mean(), "dB", at_least=0)
+        report("least gain", (psnr - their_psnr).min(), "dB", at_least=-0.3)
+        report("time", minutes.sum() / their_minutes.sum(), "of quark-gs's", at_most=0.25)
+        report("Gaussians", count.sum() / their_count.sum(), "of quark-gs's", at_most=0.5)
+
+
+def measure(method: str, capture: Path, output_dir: Path) -> tuple[float, float, float]:
+    config, finished = train(method, capture, output_dir, LENGTHS[method])
+    scores, count = evaluate(config), read_history(config.parent)[-1]["gaussian_count"]
+    print(
+        f"{capture.name}, {method}: {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}, LPIPS {scores['lpips']:.3f}, "
+        f"{finished.seconds / 60:.2f} min, {finished.peak_gb:.1f} GB, {count:,} Gaussians, {scores['fps']:.0f} fps",
+        flush=True,
+    )
+    return scores["psnr"], finished.seconds / 60, count
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
