@@ -73,6 +73,8 @@ class Change:
 
     step: int
     extent: float
+    side: int
+    """The photos' longer one, in pixels."""
     most: int
     """The count that it may grow to."""
     rng: np.random.Generator
@@ -83,17 +85,23 @@ def densify(
 ) -> Trainable:
     """Clones, splits and prunes in one copy. Children sit beside their parent, so neighbours stay near in memory."""
     gaussians, halves = trainable.gaussians, recipe.densification == "budget"
-    if recipe.opacity_decay:
-        gaussians.logit_opacities.sigmoid_().sub_(recipe.opacity_decay).logit_(1e-6)
     size, score = gaussians.log_scales.amax(1).exp(), statistics.gradient / statistics.views.clamp(min=1)
     grows = score >= recipe.densify_grad_thresh
     splits = grows & (halves | (size > recipe.densify_size_thresh * change.extent))
+
+    def wider_than(share: float | None) -> Tensor:
+        applies = share is not None and change.step < recipe.stop_screen_size_at
+        return statistics.radius > ((share or 0) * change.side if applies else math.inf)
+
+    splits |= wider_than(recipe.split_screen_size)
+    grows |= splits
     samples_each = 2 if halves else recipe.n_split_samples
     shrink = _SHRINK_PER_SAMPLE * samples_each
 
     kept = gaussians.logit_opacities.sigmoid() >= recipe.cull_alpha_thresh
     if change.step > recipe.reset_every and not halves:
         kept &= size.where(~splits, size / shrink) <= recipe.cull_scale_thresh * change.extent
+        kept &= splits | ~wider_than(recipe.cull_screen_size)
         if recipe.cull_screen_radius is not None:
             kept &= splits | (statistics.radius <= recipe.cull_screen_radius)
     grows = _best(grows & kept, score, (change.most - int(kept.sum())) // max(1, samples_each - 1))

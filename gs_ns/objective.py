@@ -61,7 +61,10 @@ class Objective:
         if photo.has_alpha or recipe.background_color == "random":
             background = (rng.random(), rng.random(), rng.random())
         camera = self.poses.corrected(camera, view) if self.poses else camera
-        options = replace(self._options, sh_rest_gradient=step % recipe.sh_rest_every == 0)
+        absolute = recipe.use_absgrad and step < recipe.stop_split_at
+        options = replace(
+            self._options, absolute_screen_gradient=absolute, sh_rest_gradient=step % recipe.sh_rest_every == 0
+        )
         rendering, backward = render_with_backward(gaussians, camera, background, options, self._workspace)
 
         image, undo = self.colours.corrected(rendering.colour, view) if self.colours else (rendering.colour, None)

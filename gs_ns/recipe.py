@@ -73,6 +73,8 @@ class Recipe:
     """Steps between densifications."""
     densify_grad_thresh: float = 2e-4
     """Densify where the mean screen-space gradient is at least this."""
+    use_absgrad: bool = False
+    """Sum the sizes of the pixels' shares of that gradient. It then needs a higher threshold, such as 8e-4."""
     densify_size_thresh: float = 0.01
     """Clone Gaussians up to this share of the extent, and split larger ones."""
     n_split_samples: int = 2
@@ -91,13 +93,17 @@ class Recipe:
     """Move each clone down its gradient, as the paper's text does."""
     cull_screen_radius: float | None = None
     """After the first opacity reset, prune Gaussians of a larger radius in pixels. The paper's text has 20."""
+    cull_screen_size: float | None = None
+    """The same as a share of the photo's longer side, until stop-screen-size-at. splatfacto has 0.15."""
+    split_screen_size: float | None = None
+    """Split Gaussians whose radius is more than this share of that side, until then. splatfacto has 0.05."""
+    stop_screen_size_at: int = 4000
+    """The step at which those two end."""
 
     max_gaussians: int | None = None
     """Densify up to this many. By default, what fits in memory; on a budget, also what suits the capture."""
     densification: Literal["paper", "budget"] = "paper"
     """On a budget, the count follows a ramp, and those with the largest gradients split along their longest axis."""
-    opacity_decay: float = 0.0
-    """The opacity that each densification takes from every Gaussian, so that the useless ones get pruned."""
     schedule_length: int | None = None
     """If given, settings in steps are for a run of this length, and scale with --max-num-iterations."""
     resolution_levels: int = 1
@@ -159,13 +165,14 @@ class Recipe:
             sh_degree_interval=scaled(self.sh_degree_interval),
             warmup_length=scaled(self.warmup_length),
             stop_split_at=scaled(self.stop_split_at),
+            stop_screen_size_at=scaled(self.stop_screen_size_at),
             refine_every=scaled(self.refine_every, least=10),
             resolution_schedule=scaled(self.resolution_schedule),
         )
 
     def check(self) -> None:
         require_within(self, 0, MAX_SH_DEGREE, "sh_degree")
-        require_within(self, 0, 1, "ssim_lambda", "cull_alpha_thresh", "opacity_decay", "quark_seeds")
+        require_within(self, 0, 1, "ssim_lambda", "cull_alpha_thresh", "quark_seeds")
         require_within(self, 0, math.inf, "num_downscales", "depth_loss_mult")
         require_within(self, 1, LIMITS["Gaussians"], "num_random", "max_gaussians")
         require_within(self, 1, 1024, "batch", "resolution_levels", "sh_rest_every")
@@ -193,7 +200,8 @@ FAST_RECIPE = Recipe(
     resolution_schedule=2400,
     resolution_levels=4,
     densification="budget",
-    opacity_decay=0.01,
+    use_absgrad=True,
+    densify_grad_thresh=4e-4,
     schedule_length=FAST_STEPS,
     lazy_adam=True,
     sh_rest_every=4,

@@ -119,7 +119,8 @@ class SplatTraining:
 
     def _densify(self, step: int) -> None:
         most = min(self._room, budget.allowed_at(step, len(self.gaussians), self.capture, self.recipe))
-        change = Change(step, self.extent, most, self.plan.random(step))
+        camera = self.capture.cameras[0].scaled(self.recipe.scale_at(step))
+        change = Change(step, self.extent, max(camera.width, camera.height), most, self.plan.random(step))
         self.trainable = density.densify(self.trainable, self.statistics, change, self.recipe, self._workspace)
         self.statistics = Statistics.empty(self.gaussians)
         if not len(self.gaussians):

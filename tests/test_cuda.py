@@ -139,6 +139,7 @@ def test_a_splat_step_never_waits_for_the_gpu_and_hands_gsplat_the_harmonics_the
     def rasterization(means, colors, width, height, **_):
         seen.append(colors)
         meta = {"means2d": means.new_empty(1, len(means), 2), "radii": means.new_empty(1, len(means)).int()}
+        meta["means2d"].absgrad = meta["means2d"] + 1
         return means.new_empty(1, height, width, 3), means.new_empty(1, height, width, 1), meta
 
     monkeypatch.setattr(cuda, "rasterization", rasterization)

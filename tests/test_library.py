@@ -29,4 +29,4 @@ def test_a_wheel_holds_every_file_of_the_packages(tmp_path):
     for name in "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, tmp_path)
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "."], cwd=tmp_path, check=True)
-    assert {name for name in ZipFile(next(tmp_path.glob("*.whl"))).namelist() if name.startswith(packages)} == expected
+    assert {name for name in ZipFile(next(tmp_path.glob("*.whl"))).namelist() if "dist-info" not in name} == expected

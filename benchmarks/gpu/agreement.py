@@ -108,7 +108,10 @@ def rasterizer(device: torch.device) -> None:
 
     def compute(on: torch.device) -> Results:
         for antialiased in False, True:
-            options, own = Options(0.1, antialiased, camera_gradient=True), gaussians.map(lambda part: part.to(on))
+            options, own = (
+                Options(0.1, antialiased, camera_gradient=True, absolute_screen_gradient=antialiased),
+                gaussians.map(lambda part: part.to(on)),
+            )
             rendering, backward = render_with_backward(own, capture.cameras[0], (0.2, 0.5, 0.9), options)
             weights, mode = torch.rand(5, *SIZE[::-1]).to(on), "antialiased " * antialiased
             found = backward(weights[:3], weights[3], weights[4] * (rendering.alpha > 0.5))

@@ -65,6 +65,7 @@ def blend_backward(
     moments: np.ndarray,
     drawn: np.ndarray,
     shown: np.ndarray,
+    absolute: bool,
 ) -> None:
     """Writes the moments of the tile's pairs that drew anything, and marks those in `drawn`, and their splats
     in `shown`.
@@ -88,7 +89,7 @@ def blend_backward(
         prefetch(moments, pair * MOMENTS_SIZE)
         shape = splat_shape(splats, row, left, top)
         red, green, blue, depth = splat_values(splats, row)
-        g = g_t = g_y = g_tt = g_ty = g_yy = d_red = d_green = d_blue = d_depth = fill(0.0)
+        g = g_t = g_y = g_tt = g_ty = g_yy = d_red = d_green = d_blue = d_depth = pull_x = pull_y = fill(0.0)
         while blocks:
             block = lowest_bit(blocks)
             blocks &= blocks - 1
@@ -110,5 +111,14 @@ def blend_backward(
             g_tt, g_ty, g_yy = g_tt + by_t * t, g_ty + by_t * dy, g_yy + by_y * dy
             d_red, d_green, d_blue = d_red + weight * r, d_green + weight * gr, d_blue + weight * b
             d_depth += weight * z
-        store_sums(moments, pair * MOMENTS_SIZE, (g, g_t, g_y, g_tt, g_ty, g_yy, d_red, d_green, d_blue, d_depth))
+            if absolute:
+                pull_x, pull_y = (
+                    pull_x + abs(shape[3] * by_t),
+                    pull_y + abs(shape[4] * by_y - shape[2] * shape[3] * by_t),
+                )
+        store_sums(
+            moments,
+            pair * MOMENTS_SIZE,
+            (g, g_t, g_y, g_tt, g_ty, g_yy, d_red, d_green, d_blue, d_depth, pull_x, pull_y),
+        )
         drawn[pair] = shown[row] = 1

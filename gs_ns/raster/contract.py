@@ -35,6 +35,8 @@ class Options:
     with_depth: bool = True
     """If not, the rendering's depth may be left out, as zeros."""
     camera_gradient: bool = False
+    absolute_screen_gradient: bool = False
+    """Sum the size of each pixel's pull on a projected mean, so that opposite pulls don't cancel."""
     sh_rest_gradient: bool = True
     """If not, the harmonics' gradient is that of the constant one alone."""
 

@@ -54,10 +54,10 @@ def rasterize(
         moments = workspace.array("moments", len(bins.keys), MOMENTS_SIZE)
         drawn = workspace.array("drawn", len(bins.keys), dtype=np.uint8)
         drawn[:] = 0
-        shown = np.zeros(count, np.bool_)
+        shown, absolute = np.zeros(count, np.bool_), options.absolute_screen_gradient
         d_image = np.ascontiguousarray(d_planes.numpy(force=True), np.float32)
         lists = bins.keys, bins.starts, touched
-        blend_backward(tiles, splats, splats.view(np.int32), *lists, image, d_image, moments, drawn, shown)
+        blend_backward(tiles, splats, splats.view(np.int32), *lists, image, d_image, moments, drawn, shown, absolute)
 
         chosen = np.flatnonzero(shown)
         some, chosen = len(chosen), _padded(chosen)
@@ -67,7 +67,9 @@ def rasterize(
         outputs = [workspace.array(f"d_{i}", len(chosen), math.prod(shape)) for i, shape in enumerate(shapes)]
         which, pairs = rows[chosen], (splats, bins.first_pairs, drawn, moments)
         d_turn = outputs[-1] if options.camera_gradient else outputs[-1][:0]
-        to_splats_backward(jobs_for(some, JOB_SIZE), view, *parameters, which, chosen, *pairs, *outputs[:-1], d_turn)
+        to_splats_backward(
+            jobs_for(some, JOB_SIZE), view, *parameters, which, chosen, *pairs, *outputs[:-1], d_turn, absolute
+        )
         *own, screen, turns = (
             torch.from_numpy(array[:some].reshape(some, *shape)) for array, shape in zip(outputs, shapes, strict=True)
         )

@@ -35,6 +35,7 @@ def rasterize(gaussians: Gaussians, camera: Camera, background: Colour, options:
         tile_size=GSPLAT_TILE,
         backgrounds=upload([background], like),
         render_mode="RGB+ED" if options.with_depth else "RGB",
+        absgrad=options.absolute_screen_gradient,
         rasterize_mode="antialiased" if options.antialiased else "classic",
     )
     depths = image[0, ..., 3] if options.with_depth else torch.zeros_like(coverage[0, ..., 0])
@@ -45,6 +46,7 @@ def rasterize(gaussians: Gaussians, camera: Camera, background: Colour, options:
         results, gradients = zip(*used, strict=True)
         wanted = [meta["means2d"], *leaves, *[view] * options.camera_gradient]
         screen, *found = torch.autograd.grad(results, wanted, gradients)
+        screen = meta["means2d"].absgrad if options.absolute_screen_gradient else screen
         of_camera = _by_motion(view.detach()[0], found.pop()[0]) if options.camera_gradient else None
         own = Gaussians(*found)
         own = own if options.sh_rest_gradient else replace(own, sh=own.sh[:, :1])

@@ -24,8 +24,9 @@ SPLAT_SIZE = 16
 X, Y, SHEAR, FALL_T, FALL_Y, OPACITY, APEX, LEFT, TOP, RIGHT, BOTTOM, RED, GREEN, BLUE, DEPTH, FIRST_PAIR = range(16)
 
 # A pair's gradient is one cache line of sums over its pixels. With g the gradient of log alpha, they are
-# g, g·t, g·dy, g·t², g·t·dy and g·dy², then the gradients of red, green, blue and depth.
-MOMENTS = 10
+# g, g·t, g·dy, g·t², g·t·dy and g·dy², then the gradients of red, green, blue and depth, then if
+# they are wanted the sizes of half the gradient of the centre's x and y, over ln 2.
+MOMENTS = 12
 MOMENTS_SIZE = 16
 
 # The planes of the image, and of its gradient.

@@ -135,6 +135,7 @@ def to_splats_backward(
     d_sh: np.ndarray,
     d_screen: np.ndarray,
     d_turn: np.ndarray,
+    absolute: bool,
 ) -> None:
     """For the `chosen` splats, whose Gaussians are `visible`, sums the moments of their drawn pairs in a fixed
     order, and writes their gradients. `d_turn` may have no rows."""
@@ -145,7 +146,9 @@ def to_splats_backward(
         _sum_pairs(chosen[first:], first_pairs, drawn, moments, sums)
         rows = visible[first:]
         p = project(view, means, log_scales, quats, rows)
-        g, g_t, g_y, g_tt, g_ty, g_yy, d_red, d_green, d_blue, d_depth = gather_rows(sums, lanes[0], 0, MOMENTS)
+        g, g_t, g_y, g_tt, g_ty, g_yy, d_red, d_green, d_blue, d_depth, pull_x, pull_y = gather_rows(
+            sums, lanes[0], 0, MOMENTS
+        )
 
         # With e = Σ⁻¹·(dx, dy) = (a·t, b·t + c·dy), the mean's gradient is the sum of g·e, and Σ's of g·e·eᵀ/2.
         a, b, c = p.yy / p.det, -p.xy / p.det, 1.0 / p.yy
@@ -160,6 +163,6 @@ def to_splats_backward(
         store_rows(d_log_scales, first, 0, d_log_scale)
         store_rows(d_quats, first, 0, d_quat)
         store(d_logit_opacities, first, g * sigmoid(-gather_rows(logit_opacities, rows, 0, 1)[0]))
-        store_rows(d_screen, first, 0, (d_x, d_y))
+        store_rows(d_screen, first, 0, (pull_x / _FALL, pull_y / _FALL) if absolute else (d_x, d_y))
         if len(d_turn):
             store_rows(d_turn, first, 0, turn)

@@ -86,7 +86,7 @@ def test_a_few_photos_train_score_and_render(ns_train, in_process, capture, tmp_
     flags = ["--pipeline.model.procedural-share", 0, "--pipeline.model.crop", 32] * (method == "quark-ldm")
     run = ns_train(method, 3 if flags else 120, *flags, data=tmp_path / "few").parent
     in_process("ns-render", "dataset", "--load-config", run / "config.yml", "--output-path", tmp_path / "r")
-    assert read_history(run)[-1]["psnr"] > 17 and len(list((tmp_path / "r/test/rgb").iterdir())) == 1 + photos // 9
+    assert read_history(run)[-1]["psnr"] > 17 and len(list(tmp_path.glob("r/test/**/*.jpg"))) == 4 * (1 + photos // 9)
 
 
 def test_absurd_inputs_are_refused_under_a_cap_on_memory_and_time(capture_folder, tmp_path):

@@ -1,5 +1,7 @@
 """The rasterizer's slow twin: gsplat's PyTorch projection and SH, then a plain blend of one splat at a time."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from gsplat.cuda import _torch_impl as gsplat_torch
@@ -11,7 +13,7 @@ from ns_common.camera import Camera
 
 def rasterization(
     means, quats, scales, opacities, colors, viewmats, Ks, width, height,
-    near_plane, eps2d, sh_degree, packed, tile_size, backgrounds, render_mode, rasterize_mode,
+    near_plane, eps2d, sh_degree, packed, tile_size, backgrounds, render_mode, rasterize_mode, absgrad,
 ):  # fmt: skip
     """Stands in for `gsplat.rasterization`, in the precision of its inputs.
 
@@ -32,13 +34,16 @@ def rasterization(
     tiles = (pixels / tile_size).floor()
     image, clear = means.new_zeros(height, width, 4), means.new_ones(height, width)
     ended = torch.zeros(height, width, dtype=torch.bool)
-    decided = ~ended
+    decided, means2d.absgrad = ~ended, torch.zeros_like(means2d)
     for i in depths[0].argsort(stable=True):
         if radii[0, i] == 0:
             continue
         centre, (a, b, c) = means2d[0, i], conics[0, i]
         low, high = ((centre - radii[0, i]) / tile_size).floor(), ((centre + radii[0, i]) / tile_size).ceil()
-        dx, dy = (pixels - centre).unbind(-1)
+        offsets = pixels - centre
+        if absgrad:
+            offsets.register_hook(partial(add_sizes, means2d.absgrad[0, i]))
+        dx, dy = offsets.unbind(-1)
         alpha = (opacities[i] * torch.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)).clamp(max=0.999)
         decided &= ended | ((alpha * 255 - 1).abs() > 1e-4) & ((clear * (1 - alpha) * 1e4 - 1).abs() > 1e-4)
         alpha = alpha * (((tiles >= low) & (tiles < high)).all(-1) & (alpha >= 1 / 255))
@@ -54,6 +59,10 @@ def rasterization(
         alpha[None],
         {"means2d": means2d, "radii": radii, "decided": decided},
     )
+
+
+def add_sizes(total, gradient):
+    total += gradient.abs().sum((0, 1))
 
 
 def random_scene(seed, count=150, degree=3):

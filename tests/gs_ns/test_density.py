@@ -25,7 +25,11 @@ def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, coun
     statistics = Statistics(*(torch.full((count,), value) for value in (2 * gradient, 2.0, radius)))
     rng = np.random.default_rng(0)
     return gaussians, densify(
-        Trainable(gaussians, ones, ones), statistics, Change(step, EXTENT, most, rng), Recipe(**settings), Workspace()
+        Trainable(gaussians, ones, ones),
+        statistics,
+        Change(step, EXTENT, 100, most, rng),
+        Recipe(**settings),
+        Workspace(),
     )
 
 
@@ -71,6 +75,10 @@ def test_split_samples_follow_the_parents_covariance():
         ({"size": 0.15, "step": 3100, "gradient": 1.0}, 2),
         ({"radius": 21.0, "step": 3100}, 1),
         ({"radius": 21.0, "step": 3100, "cull_screen_radius": 20}, 0),
+        ({"radius": 21.0, "step": 3100, "cull_screen_size": 0.15}, 0),
+        ({"radius": 21.0, "step": 4000, "cull_screen_size": 0.15}, 1),
+        ({"radius": 6.0, "split_screen_size": 0.05}, 2),
+        ({"radius": 4.0, "split_screen_size": 0.05}, 1),
         ({"size": 0.05, "gradient": 1.0, "n_split_samples": 3}, 3),
     ],
 )

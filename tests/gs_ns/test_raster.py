@@ -75,8 +75,8 @@ def test_picture_and_every_gradient_match_float64_autograd(twin, seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_antialiasing_and_the_cameras_gradient_match_autograd(twin, seed):
-    options = replace(PLAIN, antialiased=seed % 2 == 0, camera_gradient=True)
+def test_antialiasing_absgrad_and_the_cameras_gradient_match_autograd(twin, seed):
+    options = replace(PLAIN, antialiased=seed % 2 == 0, camera_gradient=True, absolute_screen_gradient=seed > 1)
     gaussians, camera = random_scene(30 + seed)
     assert_matches_twin(twin, replace(gaussians, log_scales=gaussians.log_scales - seed / 2), camera, 3, options)
 
