@@ -1,7 +1,9 @@
 """Checks for the compilers that kernels are built with on first use."""
 
 import os
+import re
 import shutil
+import subprocess
 import sysconfig
 from pathlib import Path
 
@@ -25,6 +27,16 @@ def require_compilers(cuda: bool) -> None:
                 "torch and put nvcc on PATH, or use the CPU by setting CUDA_VISIBLE_DEVICES to an empty value."
             )
         os.environ["PATH"] += os.pathsep + str(toolkit)
+    if cuda:
+        _offer_toolkit()
+
+
+def _offer_toolkit() -> None:
+    """torch looks for CUDA's headers beside nvcc, and misses them where that is a link or a script. nvcc knows."""
+    plan = subprocess.run(["nvcc", "--dryrun", "-c", "none.cu"], capture_output=True, text=True).stderr
+    for top in re.findall(r"^#\$ TOP=(.+)", plan, re.MULTILINE):
+        for variable, folder in ("CPATH", "include"), ("LIBRARY_PATH", "lib64"), ("LIBRARY_PATH", "lib"):
+            os.environ[variable] = os.pathsep.join(filter(None, [os.environ.get(variable), str(Path(top, folder))]))
 
 
 def cxx() -> str:

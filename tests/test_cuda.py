@@ -26,6 +26,7 @@ from gs_ns.raster import cuda
 from gs_ns.recipe import FAST_RECIPE, PoseRefinement, Recipe
 from gs_ns.training import SplatTraining
 from ns_common import gpu, photometric
+from ns_common.toolchain import require_compilers
 from ns_common.training import Plan
 from quark_ns.cuda import build, kernels
 from quark_ns.network import precision
@@ -53,6 +54,18 @@ def test_the_device_code_compiles_alone_without_spills_and_loads(architecture, t
     library = ctypes.CDLL(str(build.build_for_gpu(architecture)))
     jobs = [kind for kind in vars(kernels).values() if "columns" in dict(getattr(kind, "_fields_", ()))]
     assert len(jobs) == len(spills) // 2 and all(hasattr(library, f"run{job.__name__}") for job in jobs)
+
+
+@needs_nvcc
+def test_the_host_compiler_is_told_where_the_toolkit_is(monkeypatch, tmp_path):
+    """gsplat's build needs that, wherever nvcc is."""
+    for variable in "CPATH", "LIBRARY_PATH":
+        monkeypatch.setenv(variable, "")
+    require_compilers(cuda=True)
+    source = "#include <cuda_runtime.h>\nint main() { return cudaGetLastError(); }"
+    assert not subprocess.run(
+        ["c++", "-xc++", "-", "-lcudart", "-o", tmp_path / "a"], input=source, text=True
+    ).returncode
 
 
 def test_the_host_builds_pass_under_address_sanitizer():

@@ -1,10 +1,14 @@
 """quark-gs's flags: the recipe's, in place of splatfacto's. config.yml names this class."""
 
 from dataclasses import dataclass, field
+from importlib import import_module
 from importlib.util import find_spec
+
+import torch
 
 from gs_ns.plugin.model import SplatModel
 from gs_ns.recipe import Recipe
+from ns_common import team
 from ns_common.host.model import EngineModelConfig
 
 
@@ -18,3 +22,7 @@ class SplatModelConfig(Recipe, EngineModelConfig):
         prebuilt = find_spec("gsplat.csrc")
         if prebuilt is None or prebuilt.origin is None:
             super().check_gpu()
+        if team.size() > 1:  # gsplat empties its build folder, so each machine's first process builds alone.
+            if torch.cuda.current_device() == 0:
+                import_module("gsplat.cuda._backend")
+            team.largest(0)
