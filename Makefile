@@ -18,7 +18,7 @@ demo: setup
 
 test: setup .venv/node/installed
 	@sh scripts/system-packages.sh test
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

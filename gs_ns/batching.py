@@ -40,8 +40,7 @@ def gather(
 
     loss, total, added = like.means.new_zeros(()), like.map(torch.zeros_like), Statistics.empty(like)
     corrections = {
-        name: like.means.new_zeros(len(numbers), own.learned.values.shape[1])
-        for name, own in objective.corrections.items()
+        name: like.means.new_zeros(len(numbers), own.reported) for name, own in objective.corrections.items()
     }
     for number in team.my_share(numbers):
         one = demand(number)

@@ -38,12 +38,12 @@ def moved(gaussians: Gaussians, matrix: Similarity) -> Gaussians:
 def _harmonic_turn(turn: Float[np.ndarray, "3 3"], degree: int) -> Float[np.ndarray, "coefficients coefficients"]:
     """Harmonics of one degree turn into each other, so a fit on a few directions is exact."""
     directions = np.random.default_rng(0).normal(size=(64, 3))
-    return np.linalg.lstsq(_harmonics(directions @ turn.T, degree), _harmonics(directions, degree), rcond=None)[
-        0
-    ].round(12)
+    return np.linalg.lstsq(harmonics(directions @ turn.T, degree), harmonics(directions, degree), rcond=None)[0].round(
+        12
+    )
 
 
-def _harmonics(directions: Float[np.ndarray, "n 3"], degree: int) -> Float[np.ndarray, "n coefficients"]:
+def harmonics(directions: Float[np.ndarray, "n 3"], degree: int) -> Float[np.ndarray, "n coefficients"]:
     x, y, z = directions.T
     angles = np.arctan2(np.hypot(x, y), z), np.arctan2(y, x)
     orders = [(level, order) for level in range(degree + 1) for order in range(-level, level + 1)]

@@ -33,7 +33,7 @@ class Demand:
     loss: Tensor
     gradients: Gradients
     corrections: dict[str, Tensor]
-    """The gradient for each of the objective's."""
+    """For each of the objective's, the `reported` numbers that its `update` takes."""
 
 
 class Objective:
@@ -67,7 +67,11 @@ class Objective:
         )
         rendering, backward = render_with_backward(gaussians, camera, background, options, self._workspace)
 
-        image, undo = self.colours.corrected(rendering.colour, view) if self.colours else (rendering.colour, None)
+        image, undo = (
+            self.colours.corrected(rendering.colour, view, photo, background)
+            if self.colours
+            else (rendering.colour, None)
+        )
         loss = photometric_loss(image, photo, background, recipe.ssim_lambda, self._workspace)
         value, d_colour, d_depth, corrections = loss.value, loss.gradient, None, {}
         if undo:

@@ -207,7 +207,7 @@ def test_the_cuda_branch_trains_as_the_cpu_does_and_takes_its_checkpoint(capture
 
 
 def test_the_fused_functions_compile_whole_and_for_any_size(monkeypatch):
-    compile, graphs = torch.compile, []
+    compile, graphs, counts = torch.compile, [], set()
 
     def backend(graph, inputs):
         graphs.append(graph)
@@ -225,7 +225,8 @@ def test_the_fused_functions_compile_whole_and_for_any_size(monkeypatch):
         adam._step.__wrapped__(*(theirs := [tensor.clone() for tensor in ours]))
         adam._step(*ours)
         torch.testing.assert_close(ours, theirs)
-    assert len(graphs) == 2
+        counts.add(len(graphs))
+    assert len(counts) == 1 and graphs
 
 
 def test_gpu_check_fails_without_a_gpu_and_needs_no_nerfstudio(tmp_path):

@@ -8,9 +8,12 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from gs_ns.adam import finite
 from gs_ns.corrections.per_photo import PerPhoto
 from ns_common.gpu import upload
-from ns_common.metrics import Image
+from ns_common.metrics import Image, masked
+from ns_common.photo import Photo
+from ns_common.rendering import Colour
 
 Grid = Float[Tensor, "down across levels 12"]
 """What each cell adds to red, green and blue, for each unit of red, green, blue and 1."""
@@ -20,8 +23,10 @@ Backward = Callable[[Image], tuple[Image, Tensor]]
 LUMA = 0.299, 0.587, 0.114
 AFFINE = 12
 _SMOOTHNESS = 10.0
-_WHOLE_RATE, _CELL_RATE, _LAST_SHARE = 2e-2, 5e-3, 0.1
-_GAINS = [1.0, 0.1, 0.1, 0.3, 0.1, 1.0, 0.1, 0.3, 0.1, 0.1, 1.0, 0.3]
+_WHOLE_RATE, _CELL_RATE, _LAST_SHARE = 2e-2, 1.5e-2, 0.2
+_DIAGONAL = slice(0, AFFINE, 5)
+_SAMPLED, _AT_ONCE, _LARGEST = 4, 0.8, 0.3
+_GAINS = [1.0, 0.1, 0.1, 0.5, 0.1, 1.0, 0.1, 0.5, 0.1, 0.1, 1.0, 0.5]
 """Photos differ mostly in each channel's own gain, so that learns fastest."""
 
 
@@ -31,27 +36,35 @@ class Colours:
     def __init__(self, photos: int, shape: tuple[int, int, int], device: torch.device) -> None:
         self._shape, cells = (shape[1], shape[0], shape[2], AFFINE), math.prod(shape)
         self.learned = PerPhoto.zeros(photos, (1 + cells) * AFFINE, device)
+        self.reported = 3 + self.learned.values.shape[1]
         rates = torch.tensor([_WHOLE_RATE] + [_CELL_RATE] * cells)
         self._rates = torch.outer(rates, torch.tensor(_GAINS)).flatten().to(device)
 
-    def corrected(self, image: Image, view: int) -> tuple[Image, Backward]:
-        numbers = self.learned.values[view]
-        grid = numbers[AFFINE:].view(self._shape) + numbers[:AFFINE]
+    def corrected(self, image: Image, view: int, photo: Photo, background: Colour) -> tuple[Image, Backward]:
+        """Each channel's gain is not left to the gradient, which would need many visits: most of the way to the
+        photo's mean is taken at once. The backward pass reports that change before its gradient."""
+        numbers, every = self.learned.values[view], slice(None, None, _SAMPLED)
+        sample = Photo(photo.pixels[every, every], None if photo.mask is None else photo.mask[every, every])
+        grid, drawn = numbers[AFFINE:].view(self._shape) + numbers[:AFFINE], image[:, every, every]
+        lacking = masked(sample.over(background) - mapped(drawn, grid)[0], sample.mask).sum((1, 2))
+        gains = finite(_AT_ONCE * lacking / (masked(drawn, sample.mask).sum((1, 2)) + 1)).clamp(-_LARGEST, _LARGEST)
+        grid[..., _DIAGONAL] += gains
         result, backward = mapped(image, grid)
 
         def with_smoothness(gradient: Image) -> tuple[Image, Tensor]:
             d_image, d_grid = backward(gradient)
-            return d_image, torch.cat([d_grid.sum((0, 1, 2)), (d_grid + _roughness_gradient(grid)).flatten()])
+            return d_image, torch.cat([gains, d_grid.sum((0, 1, 2)), (d_grid + _roughness_gradient(grid)).flatten()])
 
         return result, with_smoothness
 
-    def update(self, view: int, gradient: Tensor, progress: float) -> None:
+    def update(self, view: int, reported: Tensor, progress: float) -> None:
         """The mean of the photos' maps stays the identity, so the scene keeps their usual colours."""
-        self.learned.update(view, gradient, self._rates * _LAST_SHARE**progress)
+        self.learned.update(view, reported[3:], self._rates * _LAST_SHARE**progress)
         values = self.learned.values
         level = values[view, AFFINE:].view(-1, AFFINE).mean(0)
         values[view, AFFINE:].view(-1, AFFINE).sub_(level)
         values[view, :AFFINE] += level
+        values[view, _DIAGONAL] += reported[:3]
         values[:, :AFFINE] -= values[:, :AFFINE].mean(0)
 
 

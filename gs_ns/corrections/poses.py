@@ -21,6 +21,8 @@ _FIRST_RATE, _LAST_RATE, _SHIFT_RATE = 1e-3, 2e-5, 0.2
 class Poses:
     """Each has a shift and a turn about its centre, along the world's axes. They stay on the host, as cameras do."""
 
+    reported = 6
+
     def __init__(self, capture: Capture, settings: PoseRefinement) -> None:
         self.learned = PerPhoto.zeros(len(capture.cameras), 6, torch.device("cpu"))
         self._penalties = torch.tensor([[settings.trans_l2_penalty], [settings.rot_l2_penalty]])

@@ -2,8 +2,10 @@
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from gs_ns.gaussians import MAX_SH_DEGREE, Gaussians
 
@@ -24,6 +26,13 @@ def from_arrays(
 
 def as_bytes(values: np.ndarray) -> np.ndarray:
     return np.rint(values).clip(0, 255).astype(np.uint8)
+
+
+def boldness(gaussians: Gaussians) -> Float[Tensor, " n"]:
+    """How much each one's colour shows, about 1. Large ones are often far away, so area counts by its root."""
+    area = gaussians.log_scales.sum(1) - gaussians.log_scales.amin(1)
+    weights = gaussians.logit_opacities.sigmoid() * ((area - area.median()) / 2).exp().clamp(0.1, 10) + 1e-6
+    return weights / weights.median()
 
 
 def clustered(gaussians: Gaussians) -> Gaussians:

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
+from scipy.stats import entropy
+from torch import Tensor
 
-from gs_ns.formats.arrays import clustered, from_arrays
+from gs_ns.formats.arrays import boldness, clustered, from_arrays
 from gs_ns.gaussians import Gaussians
 from gs_ns.splats import Splats
 from ns_common.errors import UserError
@@ -17,8 +20,8 @@ from ns_common.limits import require_at_most
 
 _SPZ_HEADER, _SPZ_ANTIALIASED = struct.Struct("<4sIIBBB"), 1
 _SPZ_SMALLEST_LOG_SCALE = -10
-_SPZ_STEPS = [1 / 16] * 3 + [1 / 8] * 12
-"""The format's usual 5 bits for the first degree of harmonics, and 4 for the others."""
+_SPZ_STEPS, _SPZ_BITS_A_HARMONIC = 2.0 ** torch.arange(-7, -2), 2.15
+"""Harmonics are rounded more coarsely than the format needs, so that they compress."""
 _MOST_A_BYTE, _LONGEST_EXTENSIONS = 8, 1 << 20
 """No real scene packs this many Gaussians into each byte."""
 
@@ -65,9 +68,24 @@ def write_spz(splats: Splats, path: Path) -> None:
         raise UserError(
             "SPZ cannot hold Gaussians this small or this far from the origin. Use another frame or format."
         )
-    steps = torch.tensor(_SPZ_STEPS[: gaussians.sh.shape[1] - 1])[:, None]
-    gaussians.sh[:, 1:].div_(steps).round_().mul_(steps)
+    if gaussians.sh_degree:
+        steps = _steps(gaussians)
+        gaussians.sh[:, 1:].div_(steps).round_().mul_(steps)
     gsply.write_spz(path, _packed(gaussians), fractional_bits=max(1, min(reaching, resolving, 23)))
+
+
+def _steps(gaussians: Gaussians) -> Float[Tensor, "n 1 1"]:
+    """Finer for the bolder Gaussians, and for all as fine as the bits allow."""
+    offsets, every = -0.5 * boldness(gaussians).log2(), slice(None, None, 1 + len(gaussians) // 10_000)
+
+    def at(level: float, rows: slice) -> Tensor:
+        return _SPZ_STEPS[(offsets[rows] + level).round().clamp(0, len(_SPZ_STEPS) - 1).long()][:, None, None]
+
+    for level in np.arange(-2, 8, 0.25).tolist():
+        codes = (gaussians.sh[every, 1:] / at(level, every)).round()
+        if entropy(codes.unique(return_counts=True)[1], base=2) <= _SPZ_BITS_A_HARMONIC:
+            break
+    return at(level, slice(None))
 
 
 def _packed(gaussians: Gaussians) -> Any:

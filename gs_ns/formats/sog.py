@@ -17,7 +17,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from scipy.special import expit, logit
 
-from gs_ns.formats.arrays import as_bytes, clustered, from_arrays
+from gs_ns.formats.arrays import as_bytes, boldness, clustered, from_arrays
 from gs_ns.formats.palette import codebook, palette
 from gs_ns.splats import Splats
 from ns_common.errors import UserError
@@ -26,7 +26,7 @@ from ns_common.limits import require_at_most
 _FIRST_TAG = 252
 _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 """The parts of a quaternion that are stored, for each largest one."""
-_ENTRIES_A_ROW, _MOST_ENTRIES, _GAUSSIANS_AN_ENTRY = 64, 65_536, 5
+_ENTRIES_A_ROW, _MOST_ENTRIES, _GAUSSIANS_AN_ENTRY = 64, 65_536, 3
 _LONGEST_META, _MOST_A_BYTE = 1 << 22, 8
 _THINNEST = 12.0
 """Axes this much shorter than the usual one, in logs, are flat all the same."""
@@ -62,10 +62,10 @@ def write(splats: Splats, path: Path) -> None:
     } | ({"model": "antialiased"} if splats.antialiased else {})
     widths = {}
     if gaussians.sh_degree:
-        size = (gaussians.log_scales.sum(1) - gaussians.log_scales.amin(1)).exp()
-        weights = gaussians.logit_opacities.sigmoid() * (size / size.median()).clamp(1e-2, 1e2).sqrt() + 1e-6
         wanted = min(_MOST_ENTRIES, max(count // _GAUSSIANS_AN_ENTRY, min(count, 256)))
-        entries, labels = (part.numpy() for part in palette(gaussians.sh[:, 1:].flatten(1), weights, wanted))
+        entries, labels = (
+            part.numpy() for part in palette(gaussians.sh[:, 1:].flatten(1), boldness(gaussians), wanted)
+        )
         levels, codes = codebook(entries)
         rows["shN_centroids"], widths["shN_centroids"] = codes.reshape(-1, 3), _ENTRIES_A_ROW * (sh.shape[1] - 1)
         rows["shN_labels"] = np.column_stack([labels & 255, labels >> 8, 0 * labels])

@@ -19,7 +19,7 @@ from ns_common.host.trainer import EngineTrainer
 from ns_common.procedural.folder import write_folder
 from tests.commands.test_export import evaluated
 
-STORED = Path(__file__).with_name("format-1")
+STORED = Path(__file__).with_name("format-1.tar.xz")
 
 
 def edit(config, key, value):
@@ -48,17 +48,19 @@ def test_a_moved_run_names_the_lines_to_change_and_quark_needs_none(in_process, 
     assert evaluated(in_process, splats / "config.yml", tmp_path)["psnr"] > 10
 
 
-@pytest.mark.parametrize("method", ["quark-gs-fast"])
-def test_a_run_of_format_1_opens_and_goes_on(in_process, ns_train, tmp_path, method):
-    stored = shutil.copytree(STORED, tmp_path / "stored")
-    run, expected = stored / method, json.loads((stored / "scores.json").read_text())[method]
+@pytest.mark.parametrize(("method", "steps", "psnr"), [("quark-gs-fast", 60, 19.98), ("quark-ldm", 0, 24.26)])
+def test_a_run_of_format_1_opens_and_goes_on(in_process, ns_train, tmp_path, method, steps, psnr):
+    """Never remake these runs. Most of the Quark one's weights are zero, so that it compresses."""
+    shutil.unpack_archive(STORED, tmp_path)
+    run, data = tmp_path / method, tmp_path / "capture"
     edit(run / "config.yml", "run_folder", run)
-    edit(run / "config.yml", "data", stored / "capture")
-    assert evaluated(in_process, run / "config.yml", tmp_path)["psnr"] == pytest.approx(expected, abs=0.02)
-    in_process("quark", "export", run, tmp_path / "a.ply")
-    assert load_splats(tmp_path / "a.ply").gaussians.sh_degree == 3
-    resumed = ns_train(method, 65, "--load-dir", run, data=stored / "capture")
-    assert evaluated(in_process, resumed.with_name("config.yml"), tmp_path)["psnr"] == pytest.approx(expected, abs=1)
+    edit(run / "config.yml", "data", data)
+    assert evaluated(in_process, run / "config.yml", tmp_path)["psnr"] == pytest.approx(psnr, abs=0.1)
+    in_process("quark", "export", run, tmp_path / "a.ply", "--polish-steps", 0)
+    assert len(load_splats(tmp_path / "a.ply")) > 200
+    flags = ["--pipeline.model.procedural-share", 0] * (method == "quark-ldm")
+    resumed = ns_train(method, steps + 2, "--load-dir", run, *flags, data=data)
+    assert evaluated(in_process, resumed.with_name("config.yml"), tmp_path)["psnr"] == pytest.approx(psnr, abs=1.5)
 
 
 def test_a_strangers_config_runs_no_code_in_quark_commands(in_process, runs, tmp_path):

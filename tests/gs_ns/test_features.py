@@ -164,7 +164,7 @@ def test_depth_images_give_the_shape_that_two_photos_cannot(capture):
     two = replace(two, depths=[true_depth(camera.scaled(0.5)) for camera in two.cameras])
 
     def error(weight):
-        training = trained(two, Recipe(depth_loss_mult=weight, random_init=True, num_random=2000), 300)
+        training = trained(two, Recipe(depth_loss_mult=weight, random_init=True, num_random=2000), 900)
         drawn = render(training.gaussians, capture.cameras[8], options=training.options).depth
         return (drawn / true_depth(capture.cameras[8]) - 1).abs().median()
 

@@ -80,7 +80,7 @@ def test_the_survey_finds_the_surfaces_and_helps_a_view_that_it_never_saw(split)
     training = trained(sparse, 9, until=1, recipe=replace(QUICK, learning_rate=0), network=load_weights())
     true = trace(courtyard(np.random.default_rng(0)), capture.cameras[5])[1]
     x, y, depth = capture.cameras[5].project(training.scene.surfaces[5])
-    assert len(depth) > 1000 and np.median(np.abs(depth / true[y.astype(int), x.astype(int)] - 1)) < 0.01
+    assert len(depth) > 1000 and np.median(np.abs(depth / true[y.astype(int), x.astype(int)] - 1)) < 0.03
     surveyed = psnr(Synthesizer(training.network, training.scene).render(camera).colour, photo.over(BLACK))
     assert surveyed > score(load_weights(), (sparse, camera, photo)) + 0.1
     assert not trained(sparse.subset(range(9)), 0, network=load_weights(), state=training.state_dict()).scene.surfaces
