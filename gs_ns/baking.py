@@ -1,16 +1,25 @@
 """Quark's view of a capture as splats: seeds on its surfaces, and a short polish against the photos."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+import torch
+from scipy.spatial import KDTree
+
 from gs_ns import budget, from_quark
+from gs_ns.gaussians import Gaussians
 from gs_ns.recipe import FAST_RECIPE
 from gs_ns.splats import Splats
 from gs_ns.training import SplatTraining
+from ns_common.camera import centres
+from ns_common.capture import Capture
 from ns_common.training import Plan
 
 POLISH_STEPS = 600
 _VIEWS, _PIXELS, _SHARE_OF_BUDGET = 64, 160_000, 0.8
+_WIDEST = 2.5
+"""As seen from the nearest camera, in multiples of the usual seed."""
 
 
 def bake(
@@ -19,8 +28,15 @@ def bake(
     capture, plan = synthesizer.scene.capture, Plan(steps)
     count = round(_SHARE_OF_BUDGET * budget.wanted(capture, FAST_RECIPE))
     seeds = from_quark.on_surfaces(synthesizer, count, _VIEWS, _PIXELS, plan.random(0))
+    _shrink_strays(seeds, capture)
     recipe = replace(FAST_RECIPE, refine_every=500, warmup_length=500)
     training = SplatTraining(capture, recipe, plan, synthesizer.scene.device, seeds=seeds)
     for _ in track(range(steps)):
         training.step()
     return Splats(training.gaussians, near=training.options.near)
+
+
+def _shrink_strays(seeds: Gaussians, capture: Capture) -> None:
+    """A seed is as large as its neighbours are far, so a stray one in the air would veil the scene."""
+    distances = torch.from_numpy(KDTree(centres(capture.cameras)).query(seeds.means)[0]).float().log()[:, None]
+    seeds.log_scales.clamp_(max=distances + (seeds.log_scales - distances).median() + math.log(_WIDEST))
