@@ -100,7 +100,7 @@ class RunConfig(TrainerConfig):
         datamanager.data = (datamanager.data or datamanager.dataparser.data).absolute()
         folder = self.get_checkpoint_dir().resolve()
         source = self.load_dir or (self.load_checkpoint and self.load_checkpoint.parent)
-        if list_checkpoints(folder) and (source is None or source.resolve() != folder):
+        if list_checkpoints(folder) and (source is None or source.resolve() not in (folder, folder.parent)):
             raise UserError(
                 f"{self.get_base_dir()} already holds a run. Resume it with --load-dir, or choose another --timestamp."
             )

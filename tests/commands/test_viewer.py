@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import socket
 import threading
 import time
 
@@ -23,7 +24,9 @@ def browse(start, browser):
     """Starts a command that serves a viewer, and opens its page."""
 
     def open_page(*command, nerfstudios=True):
-        process, line = start(*command, ready="http://")
+        with socket.create_server(("127.0.0.1", 0)) as probe:  # Tests run side by side, and would race for 7007.
+            port = "--port" if command[0] == "quark" else "--viewer.websocket-port", probe.getsockname()[1]
+        process, line = start(*command, *port, ready="http://")
         threading.Thread(target=list, args=[process.stdout], daemon=True).start()
         page = browser.new_page(viewport={"width": 900, "height": 700})
         page.goto(re.search(r"http://[\d.]+:\d+", line)[0])
