@@ -152,12 +152,6 @@ where = _ternary(lambda builder, mask, a, b: builder.select(mask, a, b))
 
 
 @intrinsic
-def lane_index(_: Any) -> Any:
-    """0, 1, 2, ..."""
-    return VEC(), lambda *_: ir.Constant(FLOATS, [float(lane) for lane in range(LANES)])
-
-
-@intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
     """The index of the lowest set bit of an int64 that is not 0."""
     return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(1))
