@@ -1,15 +1,18 @@
 """`make bench`: every feature through the command that users call, on a small generated capture and on theirs."""
 
+import json
+import os
 import re
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import tyro
 
 from benchmarks.figures import report
-from benchmarks.harness import evaluate, run, train
+from benchmarks.harness import run, train
 from benchmarks.quark_viewing import first_picture
 from gs_ns.recipe import FAST_STEPS
 from ns_common.procedural.courtyard import photograph
@@ -30,10 +33,20 @@ def main(data: str = "", splat_steps: int = FAST_STEPS, quark_steps: int = 100) 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         write_folder(photograph(17, 160, 120, turn=1 / 6), scratch / "small")
+        _first_run(scratch)
         for capture in [scratch / "small", *[Path(data)] * bool(data)]:
             for method, steps in ("quark-gs", splat_steps), ("quark-gs-fast", splat_steps), ("quark-ldm", quark_steps):
                 print(f"\n{capture.name}, {method}")
                 _commands(_training(method, capture, scratch, steps, imports), method)
+
+
+def _first_run(scratch: Path) -> None:
+    """quark-gs-fast needs every kernel that training compiles."""
+    caches = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME"), str(scratch / "kernels"))
+    with patch.dict(os.environ, caches):
+        cold, warm = (train("quark-gs-fast", scratch / "small", scratch / "runs", 50)[1] for _ in range(2))
+    print(*(line for _, line in cold.lines if line.startswith("Compiling")), sep="", end="")
+    report("the first run, beyond the second", cold.seconds - warm.seconds, "s", at_most=60)
 
 
 def _training(method: str, capture: Path, scratch: Path, steps: int, imports: float) -> Path:
@@ -68,7 +81,7 @@ def _commands(config: Path, method: str) -> None:
     } | ({} if method == "quark-ldm" else {"ns-export": ("ns-export", "gaussian-splat", *load, "--output-dir", here)})
     for name, (program, *arguments) in commands.items():
         report(name, run(str(program), *arguments).seconds, "s")
-    report("a frame", 1000 / evaluate(config)["fps"], "ms")
+    report("a frame", 1000 / json.loads((here / "scores.json").read_text())["results"]["fps"], "ms")
     report("ns-viewer's first picture", first_picture(config), "s")
 
 

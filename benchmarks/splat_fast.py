@@ -1,14 +1,19 @@
 """quark-gs-fast beside quark-gs at 7,000 steps, through ns-train and ns-eval."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import tyro
 
-from benchmarks.figures import report
+from benchmarks.figures import median_seconds, report
 from benchmarks.harness import evaluate, train
 from gs_ns.recipe import FAST_STEPS
+from gs_ns.splats import Splats
+from gs_ns.training import trained_cameras
 from ns_common.history import read_history
+from ns_common.training import State
+from quark_cli.runs import Run
 
 LENGTHS = {"quark-gs-fast": FAST_STEPS, "quark-gs": 7000}
 
@@ -39,7 +44,17 @@ def measure(method: str, capture: Path, output_dir: Path) -> tuple[float, float,
         f"{finished.seconds / 60:.2f} min, {finished.peak_gb:.1f} GB, {count:,} Gaussians, {scores['fps']:.0f} fps",
         flush=True,
     )
+    if method == "quark-gs-fast" and capture.name == "mip360_garden":
+        _drawing(Run.open(config).state)
     return scores["psnr"], finished.seconds / 60, count
+
+
+def _drawing(state: State) -> None:
+    splats, cameras = Splats.of_run(state), trained_cameras(state)[::16]
+    for size, target in ((648, 420), 20), ((1920, 1080), 5):
+        draws = [partial(splats.render, camera.resized(*size)) for camera in cameras]
+        seconds = np.mean([median_seconds(draw, 1) for draw in draws])
+        report("  drawing at {}×{}".format(*size), 1 / float(seconds), "fps", at_least=target)
 
 
 if __name__ == "__main__":

@@ -7,12 +7,14 @@ from gs_ns.adam import BETAS, LARGEST_GRADIENT
 from gs_ns.gaussians import MAX_SH_DEGREE
 from gs_ns.raster.contract import Rows
 from ns_common.cpu.kernel import inline, jobs_for, parallel
-from ns_common.cpu.memory import load, load_first, stack, store, store_first
-from ns_common.cpu.simd import LANES, Vec, any_lane, fill, sqrt, where
+from ns_common.cpu.memory import load, load_first, prefetch, stack, store, store_first
+from ns_common.cpu.simd import LANES, Vec, fill, sqrt, where
 
 _BLOCK = 64
 _JOB_SIZE = 64 * _BLOCK
 _BLOCK_SIZE = _BLOCK * 3 * (MAX_SH_DEGREE + 1) ** 2
+_NARROW, _LOOK_AHEAD, _LINE = 4, 12, 16
+"""Rows of up to so many numbers share their vectors. Wider ones can be stepped alone, and fetched ahead."""
 _KEEP_MEAN, _KEEP_SQUARE = BETAS
 _NEGLIGIBLE = 1e-34
 """Smaller moments move nothing, and would decay into denormals, which are slow."""
@@ -30,7 +32,10 @@ def update_tensor(
 ) -> None:
     matrices = (tensor.numpy() for tensor in (value, mean, square, gradient.contiguous()))
     given = np.arange(len(value)) if rows is None else rows.numpy()
-    _update(jobs_for(len(value), _JOB_SIZE), *matrices, given, np.tile(sizes, _BLOCK), epsilon, lazy)
+    if lazy and value.shape[1] > _NARROW:
+        _update_rows(jobs_for(len(given), _JOB_SIZE), *matrices, given, sizes, epsilon)
+    else:
+        _update_blocks(jobs_for(len(value), _JOB_SIZE), *matrices, given, np.tile(sizes, _BLOCK), epsilon, lazy)
 
 
 @inline
@@ -54,8 +59,50 @@ def _first_at_least(rows: np.ndarray, row: int) -> int:
     return low
 
 
+@inline
+def _step_part(
+    matrices: tuple[np.ndarray, np.ndarray, np.ndarray],
+    at: int,
+    count: int,
+    gradient: Vec,
+    size: Vec,
+    epsilon: float,
+    lazy: bool,
+) -> None:
+    values, means, squares = matrices
+    old = load_first(values, at, count), load_first(means, at, count), load_first(squares, at, count)
+    value, mean, square = _step(*old, gradient, size, epsilon, lazy)
+    store_first(values, at, count, value)
+    store_first(means, at, count, mean)
+    store_first(squares, at, count, square)
+
+
 @parallel
-def _update(
+def _update_rows(
+    job: int,
+    values: np.ndarray,
+    means: np.ndarray,
+    squares: np.ndarray,
+    gradients: np.ndarray,
+    rows: np.ndarray,
+    sizes: np.ndarray,
+    epsilon: float,
+) -> None:
+    width, columns = values.shape[1], gradients.shape[1]
+    for given in range(job * _JOB_SIZE, min((job + 1) * _JOB_SIZE, len(rows))):
+        ahead = rows[min(given + _LOOK_AHEAD, len(rows) - 1)] * width
+        for at in range(ahead, ahead + columns, _LINE):
+            prefetch(values, at)
+            prefetch(means, at)
+            prefetch(squares, at)
+        for column in range(0, columns, LANES):
+            left = columns - column
+            gradient, size = load_first(gradients, given * columns + column, left), load_first(sizes, column, left)
+            _step_part((values, means, squares), rows[given] * width + column, left, gradient, size, epsilon, True)
+
+
+@parallel
+def _update_blocks(
     job: int,
     values: np.ndarray,
     means: np.ndarray,
@@ -83,9 +130,7 @@ def _update(
         size = min(_BLOCK, count - first) * width
         for at in range(0, size, LANES):
             to, left = first * width + at, size - at
-            if lazy and not any_lane(abs(load(dense, at)) > 0.0):
-                pass
-            elif left >= LANES:
+            if left >= LANES:
                 new = _step(
                     load(values, to),
                     load(means, to),
@@ -99,9 +144,5 @@ def _update(
                 store(means, to, new[1])
                 store(squares, to, new[2])
             else:
-                old = load_first(values, to, left), load_first(means, to, left), load_first(squares, to, left)
-                new = _step(*old, load(dense, at), load(sizes, at), epsilon, lazy)
-                store_first(values, to, left, new[0])
-                store_first(means, to, left, new[1])
-                store_first(squares, to, left, new[2])
+                _step_part((values, means, squares), to, left, load(dense, at), load(sizes, at), epsilon, lazy)
             store(dense, at, fill(0.0))

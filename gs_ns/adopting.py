@@ -8,20 +8,20 @@ import torch
 from gs_ns.formats import format_of, load_splats
 from gs_ns.gaussians import Gaussians
 from gs_ns.splats import Splats
+from ns_common.camera import Z_UP_FROM_Y_DOWN
 from ns_common.capture import Capture
 from ns_common.errors import UserError
 from ns_common.metrics import masked
 from ns_common.rendering import BLACK
 
 _VIEWS, _SIDE, _LEAST_LIKENESS = 6, 128, 0.5
-_Z_UP_FROM_COLMAP = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 
 
 def adopt(path: Path, capture: Capture) -> Gaussians:
     splats = load_splats(path)
     frames = {
         "the capture's own coordinates": capture.placement,
-        "the coordinates of the COLMAP model that the capture was made from": capture.placement @ _Z_UP_FROM_COLMAP,
+        "the coordinates of the COLMAP model that the capture was made from": capture.placement @ Z_UP_FROM_Y_DOWN,
         "the upright frame of `quark export`": np.linalg.inv(format_of(path).axes),
         "the frame of `ns-export`": np.eye(4),
     }
@@ -38,8 +38,7 @@ def _likeness(splats: Splats, capture: Capture) -> float:
     """The mean correlation of a few small renderings with their photos."""
     splats, found = Splats(splats.gaussians, splats.antialiased, 0.01 * capture.extent), []
     for view in range(0, len(capture.cameras), 1 + len(capture.cameras) // _VIEWS):
-        camera = capture.cameras[view]
-        camera = camera.scaled(min(1.0, _SIDE / camera.width))
+        camera = capture.cameras[view].within_side(_SIDE)
         photo = capture.photos[view].resized(camera.width, camera.height)
         pair = masked(torch.stack([splats.render(camera).colour.clamp(0, 1), photo.over(BLACK)]), photo.mask)
         found.append(float(torch.corrcoef((pair - pair.mean((2, 3), keepdim=True)).flatten(1))[0, 1].nan_to_num()))

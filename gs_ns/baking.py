@@ -17,7 +17,7 @@ from ns_common.capture import Capture
 from ns_common.training import Plan
 
 POLISH_STEPS = 600
-_VIEWS, _PIXELS, _SHARE_OF_BUDGET = 64, 160_000, 0.8
+_VIEWS, _PIXELS, _SHARE_OF_BUDGET = 64, 160_000, 0.96
 _WIDEST = 2.5
 """As seen from the nearest camera, in multiples of the usual seed."""
 
@@ -29,7 +29,7 @@ def bake(
     count = round(_SHARE_OF_BUDGET * budget.wanted(capture, FAST_RECIPE))
     seeds = from_quark.on_surfaces(synthesizer, count, _VIEWS, _PIXELS, plan.random(0))
     _shrink_strays(seeds, capture)
-    recipe = replace(FAST_RECIPE, refine_every=500, warmup_length=500)
+    recipe = replace(FAST_RECIPE, refine_every=375, warmup_length=375)
     training = SplatTraining(capture, recipe, plan, synthesizer.scene.device, seeds=seeds)
     for _ in track(range(steps)):
         training.step()
@@ -37,6 +37,7 @@ def bake(
 
 
 def _shrink_strays(seeds: Gaussians, capture: Capture) -> None:
-    """A seed is as large as its neighbours are far, so a stray one in the air would veil the scene."""
+    """A seed is as large as its neighbours are far, so a stray one in the air would veil the scene. A full
+    run has time to clear it, and needs large seeds where few photos look."""
     distances = torch.from_numpy(KDTree(centres(capture.cameras)).query(seeds.means)[0]).float().log()[:, None]
     seeds.log_scales.clamp_(max=distances + (seeds.log_scales - distances).median() + math.log(_WIDEST))

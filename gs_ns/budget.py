@@ -13,7 +13,7 @@ from ns_common.memory import spare_bytes
 
 _BYTES_EACH = 2400
 """At the peak: the parameters, two moments, a gradient, the rasterizer's buffers, and a copy while densifying."""
-_PER_PIXEL, _MOST_VIEWS, _LEAST = 0.06, 400, 20_000
+_PER_PIXEL, _MOST_VIEWS, _LEAST = 0.05, 400, 20_000
 _SAMPLED = 16
 _FULL_AT = 0.85
 """The share of the densifying steps after which the budget is spent. The rest replace what is pruned."""

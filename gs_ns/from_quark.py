@@ -1,26 +1,18 @@
 """Gaussians on the surfaces that Quark finds. They seed a run, and they are a baked scene."""
 
 import numpy as np
-import torch
 
 from gs_ns import seeding
 from gs_ns.gaussians import Gaussians
 from ns_common.capture import Capture
-from quark_ns.scene import Scene
 from quark_ns.survey import DepthMap, agreement, depth_maps, spread_views
 from quark_ns.synthesis import Synthesizer
-from quark_ns.weights import load_weights
 
 _OPACITY, _SHRINK = 0.6, 0.7
 _PLAIN_DETAIL = 4.0
 """Even a plain surface gets the seeds of one whose brightness varies by this many levels."""
 _DOUBTED = 0.1
 """How much less likely a seed is where no other view confirms the depth."""
-
-
-def shipped_synthesizer(capture: Capture, device: torch.device) -> Synthesizer:
-    network = load_weights().to(device)
-    return Synthesizer(network, Scene(capture, network.preset, device))
 
 
 def on_surfaces(synthesizer: Synthesizer, count: int, views: int, pixels: int, rng: np.random.Generator) -> Gaussians:
@@ -49,6 +41,6 @@ def _candidates(own: DepthMap, maps: list[DepthMap], capture: Capture) -> tuple[
         weights *= pixels[..., 3] > 127
     if photo.mask is not None:
         weights *= photo.mask.numpy()
-    votes = agreement(own, maps)
+    votes = agreement(own, points := own.points(), maps)
     trust = np.where(votes > 0, 1 / np.sqrt(votes.clip(min=1)), _DOUBTED * (votes == 0))
-    return own.points(), pixels[..., :3].reshape(-1, 3), weights.ravel() * trust
+    return points, pixels[..., :3].reshape(-1, 3), weights.ravel() * trust

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from ns_common.errors import UserError
+
 MAX_SH_DEGREE = 3
 SH_DC = 0.5 / math.sqrt(math.pi)
 """The constant harmonic. Colour is max(0, SH + 0.5)."""
@@ -45,6 +47,16 @@ class Gaussians:
     def with_sh_degree(self, degree: int) -> Gaussians:
         """Drops the higher bands, or adds them as zeros."""
         return replace(self, sh=F.pad(self.sh, (0, 0, 0, (degree + 1) ** 2 - self.sh.shape[1])))
+
+
+def from_state(*parts: dict[str, Tensor]) -> list[Gaussians]:
+    """From a checkpoint, all of one shape. The kernels would run past the end of a tensor of another."""
+    found = [Gaussians(**part) for part in parts]
+    count, degree = len(found[0]), min(found[0].sh_degree, MAX_SH_DEGREE)
+    shapes = [(count, 3), (count, 3), (count, 4), (count,), (count, (degree + 1) ** 2, 3)]
+    if any([tensor.shape for tensor in one] != shapes for one in found):
+        raise UserError("This checkpoint is damaged: its Gaussians' tensors do not fit together.")
+    return [one.map(Tensor.float) for one in found]
 
 
 def logit(probability: float) -> float:

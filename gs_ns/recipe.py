@@ -10,7 +10,7 @@ from ns_common.errors import UserError, require_within
 from ns_common.limits import LIMITS
 from ns_common.rendering import BLACK, WHITE, Colour
 
-STEPS, FAST_STEPS = 30_000, 4000
+STEPS, FAST_STEPS = 30_000, 3000
 
 
 @dataclass(frozen=True)
@@ -189,15 +189,15 @@ class Recipe:
 
 FAST_RECIPE = Recipe(
     learning_rates=LearningRates(
-        means=3e-4, means_final=6e-6, means_decay_steps=FAST_STEPS, sh_dc=7e-3, sh_rest=1e-3, scales=1.2e-2, quats=3e-3
+        means=4e-4, means_final=8e-6, means_decay_steps=FAST_STEPS, sh_dc=7e-3, sh_rest=1e-3, scales=1.5e-2, quats=4e-3
     ),
-    sh_degree_interval=500,
-    warmup_length=100,
-    stop_split_at=3000,
-    refine_every=100,
+    sh_degree_interval=375,
+    warmup_length=75,
+    stop_split_at=2250,
+    refine_every=75,
     cull_alpha_thresh=0.02,
     num_downscales=1,
-    resolution_schedule=2400,
+    resolution_schedule=2000,
     resolution_levels=4,
     densification="budget",
     use_absgrad=True,

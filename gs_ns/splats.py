@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from gs_ns import motion, raster
-from gs_ns.gaussians import Gaussians
+from gs_ns.gaussians import Gaussians, from_state
 from gs_ns.raster.contract import DEFAULT_NEAR, Options
 from ns_common.camera import Camera
 from ns_common.rendering import BLACK, Colour, Rendering
@@ -23,7 +23,7 @@ class Splats:
 
     @staticmethod
     def of_run(state: State) -> Splats:
-        return Splats(Gaussians(**state["gaussians"]), state["antialiased"], state["near"])
+        return Splats(from_state(state["gaussians"])[0], state["antialiased"], state["near"])
 
     def __len__(self) -> int:
         return len(self.gaussians)

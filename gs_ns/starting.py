@@ -46,7 +46,7 @@ def _seeds(
         from gs_ns import from_quark
 
         count = round(recipe.quark_seeds * budget.wanted(capture, recipe))
-        synthesizer = from_quark.shipped_synthesizer(capture, device)
+        synthesizer = from_quark.Synthesizer.of(capture, device)
         return from_quark.on_surfaces(synthesizer, count, _SURVEYED_VIEWS, _SURVEYED_PIXELS, rng)
     points, colours = capture.points, capture.point_colours
     if not len(points):

@@ -9,7 +9,7 @@ from torch import Tensor
 from gs_ns import batching, budget, density, surgery
 from gs_ns.adam import Trainable
 from gs_ns.density import Change, Statistics
-from gs_ns.gaussians import Gaussians
+from gs_ns.gaussians import Gaussians, from_state
 from gs_ns.objective import Demand, Objective
 from gs_ns.raster.contract import Options
 from gs_ns.recipe import Recipe
@@ -43,7 +43,7 @@ class SplatTraining:
         self.extent: float = state["extent"] if state else capture.extent
         if state:
             near = state["near"]
-            parts = (Gaussians(**self._here(state[part])) for part in ("gaussians", "mean", "square"))
+            parts = from_state(*(self._here(state[part]) for part in ("gaussians", "mean", "square")))
             self.trainable, self.statistics = Trainable(*parts), Statistics(**self._here(state["statistics"]))
         else:
             first, near = team.from_leader(lambda: start(capture, recipe, plan.random(0), self.device, seeds))
@@ -102,7 +102,6 @@ class SplatTraining:
             "extent": self.extent,
             "near": self.options.near,
             "antialiased": self.options.antialiased,
-            "background": self.recipe.background,
             "placement": torch.tensor(self.capture.placement),
             "poses": self.capture.poses,
             "lenses": torch.tensor([(c.fx, c.fy, c.cx, c.cy, c.width, c.height) for c in self.capture.cameras]),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +11,8 @@ from jaxtyping import Float
 
 FLIP_Y_Z = np.diag([1.0, -1.0, -1.0, 1.0])
 """Multiplies a pose on the right to turn it to or from the convention of nerfstudio and OpenGL."""
+Z_UP_FROM_Y_DOWN = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+"""Turns a world whose -y is up, as COLMAP's often is, into one whose z is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,12 @@ class Camera:
 
     def scaled(self, factor: float) -> Camera:
         return self.resized(max(1, round(self.width * factor)), max(1, round(self.height * factor)))
+
+    def within_side(self, side: int) -> Camera:
+        return self.scaled(min(1.0, side / max(self.width, self.height)))
+
+    def within_pixels(self, pixels: int) -> Camera:
+        return self.scaled(min(1.0, math.sqrt(pixels / (self.width * self.height))))
 
     def cropped(self, left: int, top: int, width: int, height: int) -> Camera:
         return replace(self, cx=self.cx - left, cy=self.cy - top, width=width, height=height)

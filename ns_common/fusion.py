@@ -1,6 +1,5 @@
 """Points or a mesh, fused by Open3D from what a method draws at the photos' cameras."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from ns_common.camera import Camera
 from ns_common.errors import UserError
 from ns_common.files import written
+from ns_common.photo import as_pixels
 from ns_common.rendering import Rendering
 
 SUFFIXES = {"points": (".ply", ".pcd", ".xyzrgb"), "mesh": (".ply", ".obj")}
@@ -29,8 +29,7 @@ def fuse(
     """A voxel is the usual depth over `detail`. What lies much farther is left out, since it would fill the memory."""
     import open3d as o3d
 
-    cameras = [one.scaled(min(1.0, math.sqrt(_MOST_PIXELS / (one.width * one.height)))) for one in cameras]
-    cameras = cameras[:: 1 + len(cameras) // _MOST_VIEWS]
+    cameras = [camera.within_pixels(_MOST_PIXELS) for camera in cameras[:: 1 + len(cameras) // _MOST_VIEWS]]
     views = [(camera, *_solid(draw(camera))) for camera in track(cameras)]
     depths = np.concatenate([depth[depth > 0][::16] for _, _, depth in views])
     if not len(depths):
@@ -51,8 +50,8 @@ def _solid(rendering: Rendering) -> tuple[np.ndarray, np.ndarray]:
     """At an edge the mean depth lies between two surfaces, so edges are left out with what is clear."""
     depth, square = rendering.depth.numpy(force=True), np.ones((3, 3), np.uint8)
     smooth = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, square) < _STEEPEST * depth
-    colour = (rendering.colour.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().numpy(force=True)
-    return colour, np.where(smooth & (rendering.alpha.numpy(force=True) > 0.5), depth, 0).astype(np.float32)
+    solid = smooth & (rendering.alpha.numpy(force=True) > 0.5)
+    return as_pixels(rendering.colour).numpy(force=True), np.where(solid, depth, 0).astype(np.float32)
 
 
 def save(volume: Any, kind: str, matrix: np.ndarray, path: Path) -> None:
@@ -68,6 +67,8 @@ def save(volume: Any, kind: str, matrix: np.ndarray, path: Path) -> None:
     else:
         shape, write = volume.extract_point_cloud(_LEAST_VIEWS).to_legacy(), o3d.io.write_point_cloud
         shape.transform(matrix).normalize_normals().remove_non_finite_points()
+    colours = np.asarray(shape.vertex_colors if kind == "mesh" else shape.colors)
+    colours.clip(0, 1, out=colours)  # A mean of whites can round to just above 1.
     if shape.is_empty():
         raise UserError("The views agree on no surface. Try a lower --detail.")
     with written(path) as scratch:

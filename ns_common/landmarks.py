@@ -1,5 +1,7 @@
 """Where a capture's scene lies: its SfM points, or else points triangulated from its photos."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 from jaxtyping import Float
@@ -22,6 +24,7 @@ _RANGE_QUANTILES = 0.005, 0.995
 _RANGE_MARGINS = 0.9, 1.1
 
 
+@lru_cache(1)
 def find_landmarks(capture: Capture) -> Points:
     """A sample of the scene's surfaces. If the photos share no features, a guess from the cameras' spread."""
     points = capture.points if len(capture.points) >= _ENOUGH else triangulate(capture)
@@ -64,8 +67,7 @@ def triangulate(capture: Capture) -> Points:
 
 
 def _features(capture: Capture, index: int) -> tuple[Camera, np.ndarray, np.ndarray]:
-    camera = capture.cameras[index]
-    camera = camera.scaled(min(1.0, _MATCHED_SIDE / max(camera.width, camera.height)))
+    camera = capture.cameras[index].within_side(_MATCHED_SIDE)
     photo = capture.photos[index].resized(camera.width, camera.height)
     grey = (photo.over(BLACK).mean(0) * 255).byte().numpy(force=True)
     mask = None if photo.mask is None else photo.mask.byte().numpy(force=True)

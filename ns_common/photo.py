@@ -59,28 +59,44 @@ class Photo:
         return self.resampled(lambda image: cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA))
 
     def resampled(self, resample: Callable[[np.ndarray], np.ndarray]) -> Photo:
-        """Pixels and mask through one filter. A pixel that takes from a masked one is masked."""
-        pixels = torch.from_numpy(resample(self.pixels.numpy(force=True)))
-        mask = None
+        """Pixels and mask through one filter. A pixel that takes from a masked one is masked, and the colours
+        under clear pixels count for nothing."""
+        pixels, mask = self.pixels.numpy(force=True), None
+        if self.has_alpha:
+            pixels = cv2.cvtColor(resample(cv2.cvtColor(pixels, cv2.COLOR_RGBA2mRGBA)), cv2.COLOR_mRGBA2RGBA)
+        else:
+            pixels = resample(pixels)
         if self.mask is not None:
             mask = torch.from_numpy(resample(self.mask.numpy(force=True) * np.uint8(255)) == 255)
-        return Photo(pixels, mask).to(self.pixels.device)
+        return Photo(torch.from_numpy(pixels), mask).to(self.pixels.device)
+
+
+def as_pixels(colour: Float[Tensor, "3 height width"]) -> UInt8[Tensor, "height width 3"]:
+    return (colour.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous()
 
 
 def read_photo(path: Path, size: Size, mask_path: Path | None = None, wanted: Size | None = None) -> Photo:
     """Reads a photo, and its mask, for a camera of `size`, and resizes them to `wanted`."""
     wanted = wanted or size
-    pixels = _read(path, size, wanted, lambda width, height: abs(width - size[0]) <= 1 and abs(height - size[1]) <= 1)
+    with _upright(path, size, wanted, lambda w, h: abs(w - size[0]) <= 1 and abs(h - size[1]) <= 1) as image:
+        pixels = np.array(as_rgb(image))
     if pixels.shape[2] == 4 and pixels[..., 3].min() == 255:
         pixels = pixels[..., :3].copy()
     photo = Photo(torch.from_numpy(pixels)).resized(*wanted)
-    if mask_path is None:
-        return photo
-    stored = _read(mask_path, size, wanted, lambda width, height: abs(width * size[1] / height - size[0]) <= 2)
-    # White, 1 or any strong colour keeps a pixel. JPEG leaves faint specks in the black.
-    strength = stored[..., :3].max(-1) * (stored[..., 3] > 127 if stored.shape[2] == 4 else 1)
-    mask = Photo(torch.from_numpy(stored), torch.from_numpy(strength > strength.max() // 4)).resized(*wanted).mask
-    return Photo(photo.pixels, mask)
+    return photo if mask_path is None else Photo(photo.pixels, _read_mask(mask_path, size, wanted))
+
+
+def _read_mask(path: Path, size: Size, wanted: Size) -> Bool[Tensor, "height width"]:
+    """White, 1 or any strong colour keeps a pixel. JPEG leaves faint specks in the black."""
+    with _upright(path, size, wanted, lambda width, height: abs(width * size[1] / height - size[0]) <= 2) as image:
+        stored = np.atleast_3d(image if image.mode[0] in "IF" else as_rgb(image))
+    strength = stored[..., :3].max(-1)
+    if stored.shape[2] == 4:
+        if not strength.any() and np.ptp(stored[..., 3]):
+            raise UserError(f"{path} is black and clear, so either part may be the mask. Make what counts white.")
+        strength *= stored[..., 3] > 127
+    kept = (strength > strength.max() / 4) * np.uint8(255)
+    return torch.from_numpy(cv2.resize(kept, wanted, interpolation=cv2.INTER_AREA) == 255)
 
 
 def photo_sizes(path: Path) -> list[Size]:
@@ -113,9 +129,8 @@ def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         raise UserError(f"Cannot read {path}: {error}") from error
 
 
-def _read(
-    path: Path, size: Size, wanted: Size, fits: Callable[[int, int], bool]
-) -> UInt8[np.ndarray, "height width channels"]:
+@contextmanager
+def _upright(path: Path, size: Size, wanted: Size, fits: Callable[[int, int], bool]) -> Iterator[Image.Image]:
     with opened(path) as stored:
         image: Image.Image = stored
         # COLMAP computes poses on the stored pixels. Other tools turn them first, which shows in the size.
@@ -125,11 +140,12 @@ def _read(
                 raise UserError(f"{path} is {stored.width}×{stored.height}, but its camera is {size[0]}×{size[1]}.")
         elif stored.width % 8 == stored.height % 8 == 0:
             stored.draft(None, wanted)  # JPEG decodes faster at a half, a quarter or an eighth.
-        return np.array(as_rgb(image))
+        yield image
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
     """In 8 bits, with alpha if it has any."""
-    if image.mode.startswith("I"):  # Pillow clips 16-bit grey instead of scaling it.
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    if image.mode[0] in "IF":  # Pillow clips 16-bit and float grey instead of scaling it.
+        levels = np.asarray(image) * (255.0 if image.mode == "F" else 1 / 257)
+        image = Image.fromarray(np.rint(levels).clip(0, 255).astype(np.uint8))
     return image.convert("RGBA" if image.has_transparency_data else "RGB")

@@ -1,7 +1,10 @@
-"""Looking at a PLY file's header before its body is read."""
+"""Reading a PLY file, and looking at its header first."""
 
 import re
+from codecs import BOM_UTF8
 from pathlib import Path
+
+from plyfile import PlyData
 
 from ns_common.errors import UserError
 
@@ -23,3 +26,10 @@ def vertex_count(path: Path) -> int:
             f"{path} is truncated, or claims an absurd size: {rows:,} rows in {path.stat().st_size:,} bytes."
         )
     return counts[b"vertex"]
+
+
+def read_ply(path: Path) -> PlyData:
+    """An editor may have put a BOM before a text one."""
+    with path.open("rb") as file:
+        file.seek(len(BOM_UTF8) * (file.read(len(BOM_UTF8)) == BOM_UTF8))
+        return PlyData.read(file)

@@ -42,6 +42,7 @@ def render(
     from rich.progress import track
 
     from ns_common.paths import tour
+    from ns_common.photo import as_pixels
     from quark_cli.scenes import open_scene
 
     video = output.suffix.lower() in _CODECS
@@ -59,9 +60,7 @@ def render(
     drawn = (
         pipeline.model.draw(camera, pipeline.model.config.background).colour for camera in track(cameras, "Drawing")
     )
-    images = (
-        (colour.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().numpy(force=True) for colour in drawn
-    )
+    images = (as_pixels(colour).numpy(force=True) for colour in drawn)
     if video:
         _write_video(images, output, (cameras[0].width, cameras[0].height), fps)
     else:

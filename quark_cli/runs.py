@@ -54,7 +54,6 @@ class Run:
         if not config.datamanager.data.exists():
             raise UserError(f"The run's capture is not at {config.datamanager.data}. Name its place with --data.")
         pipeline = config.setup(device=best_device(), test_mode="test")
-        if "poses" in self.state and not pipeline.datamanager.train_dataset.capture.has_poses(self.state["poses"]):
-            raise UserError(f"{config.datamanager.data} is not the capture that {self.folder} trained on.")
+        pipeline.check_capture(self.state)
         pipeline.open(Plan(self.state["steps_done"]), self.state)
         return pipeline.eval()

@@ -30,7 +30,7 @@ class Exposures:
         @lru_cache(256)
         def log_colours(view: int) -> Float[np.ndarray, "points 3"]:
             """NaN for points that are hidden, masked, black or clipped."""
-            camera = cameras[view].scaled(min(1.0, _THUMBNAIL / max(cameras[view].width, cameras[view].height)))
+            camera = cameras[view].within_side(_THUMBNAIL)
             small, depths = photo(view).resized(camera.width, camera.height), camera.depths_in_view(points)
             x, y, _ = camera.project(points)
             colours = sample(small.pixels.numpy(force=True).astype(np.float32), x, y)

@@ -1,6 +1,5 @@
 """A survey of a scene's surfaces: Quark's depth at its photos, kept where the neighbouring photos' depths agree."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,18 +36,16 @@ def depth_maps(synthesizer: Synthesizer, views: Sequence[int], pixels: int) -> l
     """Each is predicted on at most `pixels`, with its own photo among the sources, and has half that size."""
     maps = []
     for view in views:
-        camera = synthesizer.scene.capture.cameras[view]
-        camera = camera.scaled(min(1.0, math.sqrt(pixels / (camera.width * camera.height))))
+        camera = synthesizer.scene.capture.cameras[view].within_pixels(pixels)
         depth, small = synthesizer.render(camera).depth.numpy(force=True), camera.scaled(0.5)
         depth = cv2.resize(depth, (small.width, small.height), interpolation=cv2.INTER_NEAREST_EXACT)
         maps.append(DepthMap(view, small, np.nan_to_num(depth).clip(min=1e-12)))
     return maps
 
 
-def agreement(own: DepthMap, maps: Sequence[DepthMap]) -> Float[np.ndarray, " pixels"]:
-    """At each pixel, how many of the nearest maps meet the surface there, less those that see through it."""
-    others, points = [one for one in maps if one is not own], own.points()
-    votes = np.zeros(len(points))
+def agreement(own: DepthMap, points: Points, maps: Sequence[DepthMap]) -> Float[np.ndarray, " pixels"]:
+    """At each of its points, how many of the nearest maps meet the surface there, less those that see through it."""
+    others, votes = [one for one in maps if one is not own], np.zeros(len(points))
     if not others:
         return votes
     apart = np.linalg.norm(centres([one.camera for one in others]) - own.camera.centre, axis=1) / np.median(own.depth)

@@ -3,11 +3,13 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ns_common.camera import Camera
+from ns_common.capture import Capture
 from ns_common.rendering import BLACK, Colour, Rendering
 from quark_ns.ldm import LayeredDepthMap
 from quark_ns.network.blending import shadow_size
@@ -16,6 +18,7 @@ from quark_ns.renderer import render
 from quark_ns.replay import Replay, fed
 from quark_ns.scene import Scene
 from quark_ns.sources import MAX_VIEWS, SourceViews
+from quark_ns.weights import SHIPPED, load_weights
 
 _REPEATS = 3
 """A GPU captures a graph once so many frames in a row have had the same shapes."""
@@ -37,6 +40,11 @@ class Synthesizer:
         self.replays = scene.device.type == "cuda"
         self._last: tuple[Hashable, int] = None, 0
         self._replay: tuple[Hashable, Replay[Rendering]] | None = None
+
+    @staticmethod
+    def of(capture: Capture, device: torch.device | str, weights: Path = SHIPPED) -> "Synthesizer":
+        network = load_weights(weights).to(device)
+        return Synthesizer(network, Scene(capture, network.preset, device))
 
     def render(self, target: Camera, background: Colour = BLACK, without: int | None = None) -> Rendering:
         return self.draw(self.choose(target, without).sources, background)

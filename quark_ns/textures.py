@@ -9,7 +9,7 @@ import torch
 from jaxtyping import UInt8
 from torch import Tensor
 
-from ns_common.photo import Photo
+from ns_common.photo import Photo, as_pixels
 from ns_common.rendering import BLACK
 
 Texture = UInt8[Tensor, "height width 4"]
@@ -26,7 +26,7 @@ class Textures:
     def __init__(self, photo: Photo, reduced_size: tuple[int, int], device: torch.device) -> None:
         self._given = photo
         if photo.has_alpha:
-            photo = Photo((photo.over(BLACK) * 255).round().byte().permute(1, 2, 0).contiguous(), photo.mask)
+            photo = Photo(as_pixels(photo.over(BLACK)), photo.mask)
         self.photo, self._reduced_size, self._device = photo, reduced_size, device
         self._levels: dict[int, Texture] = {}
 

@@ -12,9 +12,8 @@ from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.errors import UserError
 from ns_common.photo import Photo
-from quark_ns.scene import Scene
 from quark_ns.synthesis import Synthesizer
-from quark_ns.weights import SHIPPED, load_weights
+from quark_ns.weights import SHIPPED
 
 
 def from_photos(
@@ -36,5 +35,4 @@ def from_photos(
     known = np.zeros((0, 3), np.float32) if points is None else np.asarray(points, np.float32).reshape(-1, 3)
     known = known[np.isfinite(known).all(1)]
     capture = Capture(cameras, [Photo(torch.from_numpy(one)) for one in arrays], known, np.zeros(known.shape, np.uint8))
-    network = load_weights(Path(weights)).to(device)
-    return Synthesizer(network, Scene(capture, network.preset, device))
+    return Synthesizer.of(capture, device, Path(weights))

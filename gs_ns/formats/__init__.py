@@ -17,11 +17,12 @@ from gs_ns.formats import compressed, glb, ply, sog, splat
 from gs_ns.gaussians import Gaussians
 from gs_ns.motion import Similarity
 from gs_ns.splats import Splats
+from ns_common.camera import Z_UP_FROM_Y_DOWN
 from ns_common.errors import UserError
 from ns_common.files import written
 
 # From a world whose z is up. The letters say where x, y and z point: right, left, up, down, forward, back.
-_RDF = np.array([[1.0, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
+_RDF = Z_UP_FROM_Y_DOWN.T
 RUB, _LUF = np.diag([1.0, -1, -1, 1]) @ _RDF, np.diag([-1.0, -1, 1, 1]) @ _RDF
 _FAULTS = ValueError, LookupError, TypeError, EOFError, PlyParseError, BadZipFile, struct.error, zlib.error
 _LARGEST_LOGIT, _LARGEST_LOG_SCALE = 16.0, 40.0

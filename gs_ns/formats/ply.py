@@ -12,14 +12,14 @@ from gs_ns.formats.arrays import from_arrays
 from gs_ns.splats import Splats
 from ns_common.errors import UserError
 from ns_common.limits import require_at_most
-from ns_common.ply import vertex_count
+from ns_common.ply import read_ply, vertex_count
 
 _ANTIALIASED = "SplatRenderMode: mip"
 
 
 def read(path: Path) -> Splats:
     require_at_most("Gaussians", vertex_count(path), path)
-    file = PlyData.read(path)
+    file = read_ply(path)
     antialiased = _ANTIALIASED in file.comments
     if "chunk" in file:
         return Splats(compressed.read_ply(path), antialiased)

@@ -2,9 +2,11 @@
 
 import os
 import pickle
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from ns_common.errors import UserError
 from ns_common.training import State
@@ -18,7 +20,11 @@ def path_for(folder: Path, step: int) -> Path:
 
 def list_checkpoints(folder: Path) -> list[Path]:
     """Oldest first."""
-    return sorted(folder.glob("step-*.ckpt"))
+    return sorted(folder.glob(f"step-{'[0-9]' * 9}.ckpt"))
+
+
+def step_of(path: Path) -> int:
+    return int(path.stem.removeprefix("step-"))
 
 
 def find(run: Path) -> Path:
@@ -56,16 +62,27 @@ def read(path: Path, engine: str) -> State:
 def contents(path: Path, mapped: bool = False) -> State:
     """If `mapped`, a tensor is read only when it is used."""
     try:
-        return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)["pipeline"])
+        found = dict(torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)["pipeline"])
     except FileNotFoundError as error:
         raise UserError(f"There is no checkpoint at {path}.") from error
     except (OSError, RuntimeError, EOFError, LookupError, TypeError, ValueError, pickle.UnpicklingError) as error:
         raise UserError(f"{path} is truncated, or is not a quark-ns checkpoint.") from error
+    if any(tensor.nbytes > tensor.untyped_storage().nbytes() for tensor in _tensors(found)):
+        raise UserError(f"{path} claims an absurd size: a tensor has more numbers than the file holds for it.")
+    return found
+
+
+def _tensors(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(item)
 
 
 def unwrap(contents: State, engine: str) -> State:
     if contents.get("engine") != engine:
         raise UserError(f"This checkpoint is for {contents.get('engine', 'another method')}, not for {engine}.")
-    if contents["version"] != FORMAT_VERSION:
-        raise UserError(f"This checkpoint has format {contents['version']}. Upgrade quark-ns to open it.")
+    if contents.get("version") != FORMAT_VERSION:
+        raise UserError(f"This checkpoint has format {contents.get('version')}. Upgrade quark-ns to open it.")
     return contents["state"]

@@ -13,7 +13,7 @@ from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
 
 from ns_common.errors import UserError, reported, require_within
-from ns_common.host.checkpoint import list_checkpoints
+from ns_common.host import checkpoint
 from ns_common.host.config_file import write_config
 from ns_common.host.launching import launched_by_torchrun
 from ns_common.host.pipeline import CapturePipelineConfig
@@ -69,12 +69,17 @@ class RunConfig(TrainerConfig):
 
     @reported()
     def get_checkpoint_dir(self) -> Path:
-        if self.run_folder is not None and not list_checkpoints(super().get_checkpoint_dir()):
-            raise UserError(
-                f"There is no checkpoint in {self.run_folder}. If the run has moved, change the line that starts "
-                "with `run_folder:` in its config.yml."
-            )
-        return super().get_checkpoint_dir()
+        """For a stored run it also picks the checkpoint and vets it. nerfstudio would take any file for one."""
+        folder = super().get_checkpoint_dir()
+        if self.run_folder is not None:
+            if not (found := checkpoint.list_checkpoints(folder)):
+                raise UserError(
+                    f"There is no checkpoint in {self.run_folder}. If the run has moved, change the line that starts "
+                    "with `run_folder:` in its config.yml."
+                )
+            self.load_step: int | None = checkpoint.step_of(found[-1]) if self.load_step is None else self.load_step
+            checkpoint.contents(checkpoint.path_for(folder, self.load_step), mapped=True)
+        return folder
 
     def print_to_terminal(self) -> None:
         """Nothing: 150 lines of settings would bury the messages, and config.yml has them."""
@@ -100,7 +105,7 @@ class RunConfig(TrainerConfig):
         datamanager.data = (datamanager.data or datamanager.dataparser.data).absolute()
         folder = self.get_checkpoint_dir().resolve()
         source = self.load_dir or (self.load_checkpoint and self.load_checkpoint.parent)
-        if list_checkpoints(folder) and (source is None or source.resolve() not in (folder, folder.parent)):
+        if checkpoint.list_checkpoints(folder) and (source is None or source.resolve() not in (folder, folder.parent)):
             raise UserError(
                 f"{self.get_base_dir()} already holds a run. Resume it with --load-dir, or choose another --timestamp."
             )

@@ -15,7 +15,7 @@ from torch import Tensor
 from torchvision.utils import save_image
 
 from ns_common.capture import Capture
-from ns_common.errors import reported
+from ns_common.errors import UserError, reported
 from ns_common.host import checkpoint
 from ns_common.host.datamanager import CaptureDataManager, CaptureDataManagerConfig
 from ns_common.host.model import EngineModel, EngineModelConfig
@@ -46,6 +46,11 @@ class CapturePipeline(VanillaPipeline):
             config.model.check_gpu()
         kwargs["world_size"] = 1  # The engines share their own gradients.
         super().__init__(config, device, **kwargs)
+
+    def check_capture(self, state: State) -> None:
+        if "poses" in state and not self.datamanager.train_dataset.capture.has_poses(state["poses"]):
+            data = self.datamanager.config.data
+            raise UserError(f"This run is of another capture than {data}, or of another split of it.")
 
     def open(self, plan: Plan, state: State | None) -> None:
         """The model gets the training photos and no others."""

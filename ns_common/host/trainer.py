@@ -56,8 +56,7 @@ class EngineTrainer(Trainer):
         data, resumed = self.pipeline.datamanager, self._checkpoint_to_resume()
         state = None if resumed is None else checkpoint.read(resumed, self.pipeline.model.ENGINE)
         data.check()
-        if state and "poses" in state and not data.train_dataset.capture.has_poses(state["poses"]):
-            raise UserError("This checkpoint is of another capture, or of another split of it.")
+        self.pipeline.check_capture(state or {})
         if team.largest(done := state["steps_done"] if state else -1) != -team.largest(-done):
             raise UserError("The processes found different checkpoints. Every machine needs the same --load-dir.")
         self.pipeline.open(self._plan, state)

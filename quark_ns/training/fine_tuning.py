@@ -15,7 +15,7 @@ from ns_common.rendering import BLACK
 from ns_common.training import Plan, State
 from quark_ns.network.quark import Quark
 from quark_ns.scene import Scene
-from quark_ns.survey import agreement, depth_maps, spread_views
+from quark_ns.survey import DepthMap, agreement, depth_maps, spread_views
 from quark_ns.synthesis import Synthesizer
 from quark_ns.training.curriculum import Curriculum, ManyScenes, Mixture, OneScene
 from quark_ns.training.recipe import Recipe
@@ -29,10 +29,12 @@ _PLENTY, _OWN_SHARES = 70, (0.35, 0.85)
 """With this many photos nearly all crops are the capture's own. Fewer would be learned by heart, so variations of
 the capture and generated scenes make up the rest."""
 _SURVEYED_VIEWS, _SURVEYED_PIXELS, _POINTS_A_VIEW = 320, 200_000, 8000
+_SURVEYED_A_STEP = 4
+"""Where the photos do not fit in memory. Reading them again for all views at once would hold the run for minutes."""
 
 
 class FineTuning(QuarkTraining):
-    """The first step surveys the capture's surfaces, which guide the network from then on.
+    """It first surveys the capture's surfaces, which guide the network from then on.
 
     A few training photos, the judges, serve as sources but never as targets. After the last step they choose among
     the last weights and their mixtures with the first. Unless one is clearly better, the run is as it began.
@@ -45,6 +47,7 @@ class FineTuning(QuarkTraining):
         judges = min(count // 2, int(np.clip(round(count / _PHOTOS_A_JUDGE), _FEWEST_JUDGES, _MOST_JUDGES)))
         self.judges = [(2 * judge + 1) * count // (2 * judges) for judge in range(judges)]
         self._bare = self.scene = scene
+        self._surveying: tuple[Synthesizer, list[DepthMap]] | None = None
         if state and state.get("surfaces") and scene.capture.has_poses(state["poses"]):
             self.scene = scene.with_surfaces([points.numpy() for points in state["surfaces"]])
         self._first = deepcopy((state or {}).get("first", network.state_dict()))
@@ -55,8 +58,9 @@ class FineTuning(QuarkTraining):
         super().__init__(network, self._lessons(recipe, plan), recipe, plan, state)
 
     def step(self) -> Tensor:
-        if not self.scene.surfaces and self.recipe.survey and self.network.preset.prior:
-            self.scene = self._bare.with_surfaces(team.from_leader(self._survey))
+        wanted = not self.scene.surfaces and self.recipe.survey and self.network.preset.prior
+        if wanted and (surfaces := team.from_leader(self._survey)):
+            self.scene = self._bare.with_surfaces(surfaces)
             self.curriculum = self._lessons(self.recipe, self.plan)
         loss = super().step()
         if self.steps_done == self.plan.steps:
@@ -75,14 +79,23 @@ class FineTuning(QuarkTraining):
         return Mixture(OneScene(scene, targets, plan), others, share)
 
     def _survey(self) -> Sequence[Points]:
-        count, rng = len(self._bare.capture.cameras), self.plan.random(0)
+        """Nothing until it is complete. It uses the first weights, so a resumed run can catch up."""
+        count, step = len(self._bare.capture.cameras), self.steps_done + 1
         views = spread_views(count, _SURVEYED_VIEWS)
-        print(f"Surveying the scene's surfaces from {len(views)} photos.", flush=True)
-        maps = depth_maps(Synthesizer(self.network, self._bare), views, _SURVEYED_PIXELS)
-        surfaces = [np.zeros((0, 3), np.float32)] * count
+        if self._surveying is None:
+            print(f"Surveying the scene's surfaces from {len(views)} photos.", flush=True)
+            (network := deepcopy(self.network)).load_state_dict(self._first)
+            self._surveying = Synthesizer(network, self._bare), []
+        (synthesizer, maps), at_once = self._surveying, count <= self._bare.cached_views or step >= self.plan.steps
+        due = len(views) if at_once else step * _SURVEYED_A_STEP
+        maps += depth_maps(synthesizer, views[len(maps) : due], _SURVEYED_PIXELS)
+        if len(maps) < len(views):
+            return ()
+        self._surveying, rng, surfaces = None, self.plan.random(0), [np.zeros((0, 3), np.float32)] * count
         for one in maps:
-            chosen = rng.permutation(np.flatnonzero(agreement(one, maps) > 0))[:_POINTS_A_VIEW]
-            surfaces[one.view] = one.points()[chosen].astype(np.float32)
+            points = one.points()
+            chosen = rng.permutation(np.flatnonzero(agreement(one, points, maps) > 0))[:_POINTS_A_VIEW]
+            surfaces[one.view] = points[chosen].astype(np.float32)
         return surfaces
 
     def _judge(self, last: Weights) -> None:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,6 +16,8 @@ from ns_common.history import read_history
 from ns_common.procedural.folder import write_folder
 from quark_cli import commands
 from quark_cli.runs import Run
+from tests.commands.test_export import evaluated
+from tests.commands.test_outputs import psnr
 
 SHORT = {"quark-gs": 250, "quark-gs-fast": 150, "quark-ldm": 0}
 
@@ -77,6 +80,24 @@ def test_portrait_photos_other_lenses_repeats_and_a_camera_that_sees_nothing_tra
         meta["frames"] += [meta["frames"][3] | {"file_path": "images/y.png", "transform_matrix": away.tolist()}]
 
     assert score(method, edited(capture_folder, tmp_path / "mixed", change), "mixed") > 21
+
+
+@pytest.mark.parametrize("method", ["quark-gs-fast", "quark-ldm"])
+def test_through_a_real_lens_scores_and_renders_compare_undistorted_pictures(
+    ns_train, in_process, capture, tmp_path, method
+):
+    camera, lens = capture.cameras[0], np.array([0.3, 0, 0, 0])
+    pixels = cv2.undistortImagePoints(camera.pixel_centres().reshape(-1, 1, 2), camera.intrinsics, lens) - 0.5
+    where = pixels.reshape(camera.height, camera.width, 2).astype(np.float32)
+    bent = [photo.resampled(lambda image: cv2.remap(image, where, None, cv2.INTER_CUBIC)) for photo in capture.photos]
+    write_folder(replace(capture, photos=bent), tmp_path / "bent")
+    data = edited(tmp_path / "bent", tmp_path / "data", lambda meta, _: meta.update(k1=lens[0]))
+    config = ns_train(method, SHORT[method], data=data).with_name("config.yml")
+    in_process("ns-render", "dataset", "--load-config", config, "--output-path", tmp_path, "--image-format", "png")
+    drawn, taken = (np.stack([*map(Image.open, sorted(tmp_path.glob(f"test/{kind}/*")))]) for kind in ("rgb", "gt-rgb"))
+    score = np.mean(list(map(psnr, drawn, taken)))
+    assert score == pytest.approx(evaluated(in_process, config, tmp_path)["psnr"], abs=0.05)
+    assert score > 1 + np.mean([psnr(one, photo.pixels.numpy()) for one, photo in zip(drawn, bent[::8], strict=True)])
 
 
 @pytest.mark.parametrize("method", SHORT)

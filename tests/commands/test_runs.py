@@ -1,6 +1,7 @@
 """Runs that are moved, stored for long, or meet a full disk."""
 
 import json
+import os
 import re
 import resource
 import shutil
@@ -12,6 +13,7 @@ import pytest
 import torch
 from PIL import Image
 
+from benchmarks.endurance import kills
 from benchmarks.harness import read_split
 from gs_ns.formats import load_splats
 from ns_common.host import checkpoint
@@ -69,6 +71,58 @@ def test_a_strangers_config_runs_no_code_in_quark_commands(in_process, runs, tmp
     with pytest.raises(SystemExit, match=r"not the config\.yml"):
         in_process("quark", "export", run, tmp_path / "a.ply")
     assert not (tmp_path / "ran").exists()
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def rewritten(path, **tensors):
+    stored = torch.load(path, weights_only=True)
+    stored["pipeline"]["state"]["gaussians"] |= tensors
+    torch.save(stored, path)
+
+
+@pytest.mark.parametrize("command", ["ns-eval", "ns-train", "quark"])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-5000]), "is truncated"),
+        (lambda path: path.write_text("<html>"), "is not a quark-ns checkpoint"),
+        (lambda path: torch.save({"pipeline": Trap(path.with_name("ran"))}, path), "is not a quark-ns checkpoint"),
+        (lambda path: rewritten(path, means=torch.zeros(1, 3).expand(10**11, 3)), "absurd size"),
+        (lambda path: rewritten(path, quats=torch.zeros(2, 4)), "is damaged"),
+    ],
+)
+def test_a_bad_checkpoint_is_refused_by_every_command(in_process, ns_train, runs, tmp_path, command, damage, message):
+    run = shutil.copytree(runs["quark-gs"].parent, tmp_path / "run")
+    edit(run / "config.yml", "run_folder", run)
+    damage(checkpoint.find(run))
+    with pytest.raises(SystemExit, match=message):
+        if command == "ns-eval":
+            evaluated(in_process, run / "config.yml", tmp_path)
+        elif command == "ns-train":
+            ns_train("quark-gs", 999, "--load-dir", run)
+        else:
+            in_process("quark", "export", run, tmp_path / "a.ply")
+    assert not list(run.rglob("ran"))
+
+
+def test_stray_files_beside_a_checkpoint_are_ignored(in_process, runs, tmp_path):
+    run = shutil.copytree(runs["quark-gs"].parent, tmp_path / "run")
+    edit(run / "config.yml", "run_folder", run)
+    for name in ".DS_Store", "step-000000699 (copy).ckpt":
+        (run / "nerfstudio_models" / name).touch()
+    assert evaluated(in_process, run / "config.yml", tmp_path)["psnr"] > 20
+
+
+def test_a_run_that_is_killed_as_it_saves_resumes_to_the_same_gaussians(capture_folder, capsys):
+    kills(capture_folder, count=2, steps=300)
+    assert "tensors that differ: 0.000" in capsys.readouterr().out
 
 
 def test_a_resume_on_another_capture_is_refused(ns_train, config, capture, tmp_path):

@@ -1,3 +1,5 @@
+import json
+import math
 import shutil
 import signal
 
@@ -59,6 +61,20 @@ def test_the_papers_networks_train_and_render(ns_train, in_process, tmp_path, me
 
 def test_a_named_parser_gives_its_points(ns_train, capture):
     assert len(state(ns_train("quark-gs", 0, "nerfstudio-data"))["gaussians"]["means"]) == len(capture.points)
+
+
+@pytest.mark.parametrize("parser", ["blender-data", "instant-ngp-data"])
+def test_nerfstudios_other_parsers_can_be_named(ns_train, capture_folder, tmp_path, parser):
+    data = shutil.copytree(capture_folder, tmp_path / "copy")
+    meta = json.loads((data / "transforms.json").read_text())
+    meta |= {key: meta["frames"][0][key] for key in ("fl_x", "fl_y", "cx", "cy", "w", "h")}
+    (data / "transforms.json").write_text(json.dumps(meta))
+    meta["camera_angle_x"] = 2 * math.atan(meta["w"] / 2 / meta["fl_x"])
+    frames = [frame | {"file_path": frame["file_path"].removesuffix(".png")} for frame in meta["frames"]]
+    for split, own in ("train", frames[::2]), ("val", frames[1::2]), ("test", frames[1::2]):
+        (data / f"transforms_{split}.json").write_text(json.dumps(meta | {"frames": own}))
+    run = ns_train("quark-gs", 150, "--pipeline.model.num-random", 3000, parser, data=data).parent
+    assert read_history(run)[-1]["psnr"] > 19
 
 
 def test_tensorboard_gets_held_out_scores(ns_train):

@@ -5,6 +5,7 @@ import shutil
 import socket
 import threading
 import time
+from dataclasses import replace
 
 import imageio.v3 as iio
 import numpy as np
@@ -117,13 +118,16 @@ def test_quark_view_draws_a_moved_run_and_a_file_in_the_browser(browse, in_proce
 
 
 def test_quark_view_needs_no_run_and_plays_a_moving_scene(browse, film, tmp_path, monkeypatch):
-    write_folder(film, tmp_path / "film")
+    write_folder(
+        replace(film, names=[f"{name[:4]}<img src=x onerror=alert(1)>.png" for name in film.names]), tmp_path / "film"
+    )
     monkeypatch.chdir(tmp_path)
     before, page = sorted(tmp_path.rglob("*")), browse("quark", "view", "film")
     assert sorted(tmp_path.rglob("*")) == before
     wait_for_picture(page, tmp_path / "rgb.png", lambda picture: picture.std() > 20)
-    first, last = (re.compile(rf"^(({names})\.png(, )?){{5}}$") for names in ("000[0-4]", "001[0-4]"))
+    first, last = (re.compile(rf"^(({names})<img [^>]+>\.png(, )?){{5}}$") for names in ("000[0-4]", "001[0-4]"))
     expect(field(page, "Sources")).to_have_value(first)
+    expect(page.locator("img[onerror]")).to_have_count(0)
     slider(page, "Time").fill("1")
     expect(field(page, "Sources")).to_have_value(last, timeout=30_000)
     field(page, "Play").check()

@@ -70,6 +70,14 @@ def test_the_papers_schedule(tiny):
     assert len(training.gaussians) == count
 
 
+def test_thousands_of_photos_densify_on_the_same_schedule(tiny):
+    training = SplatTraining(
+        tiny.subset(view % 17 for view in range(3000)), replace(QUICK, cull_scale_thresh=10), Plan(200)
+    )
+    seeds = len(training.gaussians)
+    assert events(training, [range(1, 101)])[0] == [40, 60, 80, 100] and len(training.gaussians) > 2 * seeds
+
+
 @pytest.mark.parametrize(("steps", "expected"), [(3000, ([], [])), (3499, ([3000], [])), (3500, ([3000], [3000]))])
 def test_a_run_never_ends_on_raw_or_transparent_gaussians(tiny, steps, expected):
     assert events(SplatTraining(tiny, SPARSE, Plan(steps)), [range(2990, 3001)])[:2] == expected

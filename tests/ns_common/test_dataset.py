@@ -14,6 +14,7 @@ from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.data.utils import colmap_parsing_utils as colmap
 from PIL import Image
+from plyfile import PlyData
 from scipy.ndimage import center_of_mass
 from scipy.spatial.transform import Rotation
 
@@ -133,7 +134,9 @@ def test_large_photos_are_shrunk_with_no_prompt_and_no_write(capture, tmp_path, 
     write_folder(large, tmp_path)
     write_colmap(large, tmp_path / "colmap/sparse/0")
     before = sorted(tmp_path.rglob("*"))
-    loaded = CaptureDataManagerConfig(data=tmp_path, dataparser=parser).setup().train_dataset.capture
+    data = CaptureDataManagerConfig(data=tmp_path, dataparser=parser).setup()
+    loaded = data.train_dataset.capture
+    assert "1600×40 (stored at 2000×50)" in data.summary()
     assert loaded.photos[0].pixels.shape == (40, 1600, 3) and loaded.cameras[0].cx == pytest.approx(800)
     assert sorted(tmp_path.rglob("*")) == before
 
@@ -146,6 +149,7 @@ def test_large_photos_are_shrunk_with_no_prompt_and_no_write(capture, tmp_path, 
         ({"fl_y": 0}, r"0003\.png has no usable focal length"),
         ({"cx": np.inf}, r"0003\.png has no usable focal length"),
         ({"k1": np.nan}, "distortion coefficients"),
+        ({"file_path": "images/0002.png"}, r"0002\.png is listed twice, with different poses"),
         ({"transform_matrix": np.diag([1, 1, 0, 1]).tolist()}, r"0003\.png is singular"),
         ({"transform_matrix": np.full((4, 4), np.nan).tolist()}, "not finite"),
     ],
@@ -244,6 +248,16 @@ def as_instant_ngp(capture, folder):
     edit(folder, strip)
 
 
+def with_a_frame_listed_twice(capture, folder):
+    edit(folder, lambda meta: meta["frames"].append(meta["frames"][0] | {"file_path": "./images/0000.png"}))
+
+
+def with_text_points_saved_on_windows(capture, folder):
+    points = PlyData.read(folder / "sparse_pc.ply", mmap=False)
+    PlyData(points.elements, text=True).write(folder / "sparse_pc.ply")
+    (folder / "sparse_pc.ply").write_text((folder / "sparse_pc.ply").read_text() + "\n", "utf-8-sig", newline="\r\n")
+
+
 def in_another_case(capture, folder):
     for path in (folder / "images").iterdir():
         path.rename(path.with_suffix(".PNG"))
@@ -265,6 +279,8 @@ def on_a_map_in_millimetres(capture, folder):
         as_real_forward_facing,
         as_dl3dv,
         as_instant_ngp,
+        with_a_frame_listed_twice,
+        with_text_points_saved_on_windows,
         in_another_case,
         on_a_map_in_millimetres,
     ],
@@ -273,6 +289,14 @@ def test_each_layout_is_found_and_reads_the_same(capture, capture_folder, tmp_pa
     folder = shutil.copytree(capture_folder, tmp_path / "other")
     save(capture, folder)
     assert_same(load(folder), load(capture_folder))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_colmap_text_in_another_encoding_is_named(capture, capture_folder, tmp_path, encoding):
+    as_colmap(capture, folder := shutil.copytree(capture_folder, tmp_path / "other"))
+    (path := folder / "sparse/0/images.txt").write_text("# café\n" + path.read_text(), encoding)
+    with pytest.raises(UserError, match=r"images\.txt is not UTF-8"):
+        load(folder)
 
 
 def test_a_blender_set_keeps_its_own_split(capture_folder, tmp_path):

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ns_common.camera import centres
 from ns_common.errors import UserError
@@ -20,6 +21,7 @@ from quark_ns.network.quark import Quark
 from quark_ns.network.reprojection import back_project
 from quark_ns.scene import Scene
 from quark_ns.synthesis import Synthesizer
+from quark_ns.training import training as training_module
 from quark_ns.training.curriculum import Lesson, ManyScenes
 from quark_ns.training.fine_tuning import FineTuning
 from quark_ns.training.recipe import PAPER_RECIPE, PAPER_STEPS, Recipe
@@ -84,6 +86,26 @@ def test_the_survey_finds_the_surfaces_and_helps_a_view_that_it_never_saw(split)
     surveyed = psnr(Synthesizer(training.network, training.scene).render(camera).colour, photo.over(BLACK))
     assert surveyed > score(load_weights(), (sparse, camera, photo)) + 0.1
     assert not trained(sparse.subset(range(9)), 0, network=load_weights(), state=training.state_dict()).scene.surfaces
+
+
+def test_photos_past_the_memory_are_surveyed_over_several_steps_to_the_same_end(capture):
+    def run(until, cached_pixels=100_000, state=None):
+        training = FineTuning(load_weights(), Scene(capture, SMALL, CPU, cached_pixels), QUICK, Plan(9), state)
+        while training.steps_done < until:
+            training.step()
+        return training
+
+    stopped = run(4)
+    assert not stopped.scene.surfaces
+    resumed, at_once = run(5, state=stopped.state_dict()).scene.surfaces, run(1, 10**8).scene.surfaces
+    assert len(resumed) == 17 and all(map(np.array_equal, resumed, at_once))
+
+
+def test_a_loss_that_is_not_finite_never_reaches_the_weights(capture, monkeypatch):
+    loss = training_module.example_loss
+    monkeypatch.setattr(training_module, "example_loss", lambda *arguments: torch.nan * loss(*arguments))
+    state = trained(capture, 9, until=3, across=True).state_dict()
+    assert all(tensor.isfinite().all() for tensor in tree_leaves(state) if isinstance(tensor, torch.Tensor))
 
 
 def test_trained_weights_keep_their_coarse_stages(capture):

@@ -11,7 +11,7 @@ import numpy as np
 from nerfstudio.data.utils import colmap_parsing_utils as colmap
 from scipy.spatial.transform import Rotation
 
-from ns_common.camera import Camera
+from ns_common.camera import Z_UP_FROM_Y_DOWN, Camera
 from ns_common.errors import UserError
 from ns_common.host.layouts.listing import Cloud, Files, Frame, Listing, no_points
 from ns_common.lens import Lens
@@ -28,7 +28,6 @@ _PARAMETERS = {
     "RADIAL_FISHEYE": "f cx cy k1 k2",
     "OPENCV_FISHEYE": "fx fy cx cy k1 k2 k3 k4",
 }
-_Y_DOWN_TO_Z_UP = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 _LISTS = {"train": "train_list.txt", "val": "val_list.txt", "test": "test_list.txt"}
 
 
@@ -36,7 +35,7 @@ def read_colmap(
     folder: Path, model: Path, images: Path, masks: Path | None, depths: Path | None, turned: bool
 ) -> Listing:
     """If `turned`, COLMAP's -y, which is often up, becomes +z."""
-    world, files = _Y_DOWN_TO_Z_UP if turned else np.eye(4), Files(folder)
+    world, files = Z_UP_FROM_Y_DOWN if turned else np.eye(4), Files(folder)
     with _reading(model, "cameras") as path:
         cameras = colmap.read_cameras_binary(path) if path.suffix == ".bin" else _cameras_text(path)
     with _reading(model, "images", "photos") as path:
@@ -84,7 +83,11 @@ def _reading(model: Path, name: str, counted: str | None = None) -> Iterator[Pat
 
 
 def _lines(path: Path) -> list[str]:
-    return [line for line in map(str.strip, path.read_text("utf-8-sig").splitlines()) if line and line[0] != "#"]
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as that.") from error
+    return [line for line in map(str.strip, lines) if line and line[0] != "#"]
 
 
 def _cameras_text(path: Path) -> dict[int, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from ns_common.camera import Camera
+from ns_common.errors import UserError
 from ns_common.lens import Lens
 
 GREY = 128
@@ -45,6 +46,17 @@ class Listing:
     orientation: str | None = None
     axes: Float[np.ndarray, "4 4"] = field(default_factory=lambda: np.eye(4))
     """How the reader turned what the files say."""
+
+
+def each_once(frames: list[Frame]) -> list[Frame]:
+    """In name order. A photo that stayed in twice could be both held out and trained on."""
+    found: dict[Path, Frame] = {}
+    for frame in frames:
+        if not np.array_equal(found.setdefault(frame.path, frame).camera.pose, frame.camera.pose, equal_nan=True):
+            raise UserError(f"{frame.path} is listed twice, with different poses. Remove one of its frames.")
+    if len(found) < len(frames):
+        print(f"Leaving out {len(frames) - len(found)} of {len(frames)} frames, which repeat others.")
+    return sorted(found.values(), key=lambda frame: str(frame.path))
 
 
 class Files:

@@ -18,7 +18,7 @@ from ns_common.errors import UserError, require_within
 from ns_common.host.cameras import check_camera, to_nerfstudio
 from ns_common.host.layouts.colmap import read_colmap
 from ns_common.host.layouts.finding import colmap_model
-from ns_common.host.layouts.listing import Listing
+from ns_common.host.layouts.listing import Listing, each_once
 from ns_common.host.layouts.sizes import downscaled, fitted
 from ns_common.host.layouts.transforms_json import read_blender, read_transforms
 
@@ -34,7 +34,7 @@ class LayoutParser(DataParser):
             config, 1, np.inf, "eval_interval", *["downscale_factor"] * (config.downscale_factor is not None)
         )
         self._listing = _read(config)
-        self._listed = sorted(self._listing.frames, key=lambda frame: str(frame.path))
+        self._listed = each_once(self._listing.frames)
         if not self._listed:
             raise UserError(f"{config.data} has no usable photo: it lists none.")
         for frame in self._listed:

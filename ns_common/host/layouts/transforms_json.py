@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from plyfile import PlyData, PlyParseError
+from plyfile import PlyParseError
 
 from ns_common.camera import FLIP_Y_Z, Camera
 from ns_common.errors import UserError
@@ -16,7 +16,7 @@ from ns_common.host.layouts.listing import GREY, Cloud, Files, Frame, Listing, n
 from ns_common.lens import NO_360, Lens
 from ns_common.limits import require_at_most
 from ns_common.photo import photo_sizes
-from ns_common.ply import vertex_count
+from ns_common.ply import read_ply, vertex_count
 
 SPLITS = "train", "val", "test"
 _PERSPECTIVE = "SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV"
@@ -54,7 +54,7 @@ def read_blender(folder: Path) -> Listing:
 def read_ply_points(path: Path) -> Cloud:
     require_at_most("points", vertex_count(path), path)
     try:
-        vertices = PlyData.read(path)["vertex"].data
+        vertices = read_ply(path)["vertex"].data
         points = np.stack([vertices[axis] for axis in "xyz"], 1).astype(np.float64)
     except (PlyParseError, ValueError, KeyError) as error:
         raise UserError(f"Cannot read {path}: {error}") from error

@@ -1,0 +1,62 @@
+"""Held-out PSNR against wall time for both presets and OpenSplat, and how soon each reaches OpenSplat's last."""
+
+import time
+from pathlib import Path
+
+import tyro
+from matplotlib.figure import Figure
+
+from benchmarks.figures import report, score_splats
+from benchmarks.harness import read_split
+from benchmarks.opensplat import STEPS, read_progress
+from gs_ns.recipe import FAST_RECIPE, FAST_STEPS, Recipe
+from gs_ns.splats import Splats
+from gs_ns.training import SplatTraining
+from ns_common.training import Plan
+
+_RUNS = {"quark-gs-fast": (FAST_RECIPE, FAST_STEPS), "quark-gs": (Recipe(), STEPS)}
+_SCORED_EVERY = 50
+
+
+def main(data: Path, opensplat_run: Path, plot: Path = Path("race.png")) -> None:
+    """Our clock starts before seeding, and stops while the held-out photos are scored.
+
+    Args:
+        data: A capture.
+        opensplat_run: The folder in which `benchmarks.opensplat` trained on it.
+        plot: The picture to write.
+    """
+    theirs = [(row["seconds"], row["psnr"]) for row in read_progress(opensplat_run)]
+    (their_seconds, goal), curves = theirs[-1], {name: _curve(data, *run) for name, run in _RUNS.items()}
+    print(f"OpenSplat: {goal:.2f} dB after {their_seconds:.0f} s")
+    for name, curve in curves.items():
+        print(f"{name}: {curve[-1][1]:.2f} dB after {curve[-1][0]:.0f} s")
+        reached = next((seconds for seconds, psnr in curve if psnr >= goal), float("inf"))
+        report("  reaches OpenSplat's after", reached, "s")
+        report("  sooner by", their_seconds / reached, "×", at_least=30 if name == "quark-gs-fast" else None)
+
+    axes = (figure := Figure((7, 3.6), dpi=110, layout="tight")).subplots()
+    for name, curve in (curves | {"OpenSplat 1.2.0": theirs}).items():
+        axes.semilogx(*zip(*curve, strict=True), label=name)
+    axes.axhline(goal, color="grey", linestyle=":", linewidth=1)
+    axes.set(xlabel="seconds of training", ylabel="held-out PSNR, dB", ylim=(goal - 10, None))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend(loc="lower right", frameon=False)
+    figure.savefig(plot)
+
+
+def _curve(data: Path, recipe: Recipe, steps: int) -> list[tuple[float, float]]:
+    (capture, held_out), curve = read_split(data), [(0.0, 0.0)]
+    start = time.perf_counter()
+    training = SplatTraining(capture, recipe, Plan(steps))
+    for step in range(1, steps + 1):
+        training.step()
+        if (step + 1) % _SCORED_EVERY == 0 or step == steps:  # Never just after a densification.
+            seconds = curve[-1][0] + time.perf_counter() - start
+            curve.append((seconds, score_splats(Splats(training.gaussians, near=training.options.near), held_out)))
+            start = time.perf_counter()
+    return curve[1:]
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
