@@ -15,7 +15,9 @@ from ns_common.training import Plan
 
 _WITHOUT = {
     "nothing": FAST_RECIPE,
-    "the budget": replace(FAST_RECIPE, densification="paper"),
+    "the budget": replace(
+        FAST_RECIPE, densification="paper", use_absgrad=False, densify_grad_thresh=Recipe.densify_grad_thresh
+    ),
     "absgrad": replace(FAST_RECIPE, use_absgrad=False, densify_grad_thresh=Recipe.densify_grad_thresh / 2),
     "the ramp of resolution": replace(FAST_RECIPE, num_downscales=0),
     "rare steps of the higher harmonics": replace(FAST_RECIPE, sh_rest_every=1),

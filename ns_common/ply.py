@@ -1,8 +1,9 @@
 """Reading a PLY file, and looking at its header first."""
 
 import re
-from codecs import BOM_UTF8
+import shutil
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from plyfile import PlyData
 
@@ -13,11 +14,7 @@ _LONGEST_HEADER = 1 << 16
 
 def vertex_count(path: Path) -> int:
     """Refuses a file that is too short for the rows that it claims, since plyfile would allocate them all."""
-    try:
-        with path.open("rb") as file:
-            header = file.read(_LONGEST_HEADER).partition(b"end_header")[0]
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    header = _header(path)
     counts = {name: int(count) for name, count in re.findall(rb"^element +(\S+) +(\d{1,30})", header, re.MULTILINE)}
     if b"vertex" not in counts:
         raise UserError(f"{path} is not a PLY file with vertices.")
@@ -29,7 +26,21 @@ def vertex_count(path: Path) -> int:
 
 
 def read_ply(path: Path) -> PlyData:
-    """An editor may have put a BOM before a text one."""
-    with path.open("rb") as file:
-        file.seek(len(BOM_UTF8) * (file.read(len(BOM_UTF8)) == BOM_UTF8))
-        return PlyData.read(file)
+    """plyfile refuses a header with a BOM, an accent in a comment or a trailing space, so it gets a copy without."""
+    header = _header(path)
+    if (plain := re.sub(rb"[\x80-\xff]|[ \t]+(?=[\r\n])", b"", header)) == header:
+        return PlyData.read(path)
+    with path.open("rb") as file, TemporaryFile() as copy:
+        copy.write(plain)
+        file.seek(len(header))
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        return PlyData.read(copy)
+
+
+def _header(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(_LONGEST_HEADER).partition(b"end_header")[0]
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error

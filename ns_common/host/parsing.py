@@ -60,6 +60,8 @@ def _as_messages(path: Path) -> Iterator[None]:
 
 
 def _present(outputs: DataparserOutputs) -> DataparserOutputs:
+    if not outputs.cameras.shape:  # instant-ngp-data drops an axis of its poses.
+        raise UserError("This dataparser breaks the pose of a split of one photo. Hold out more, or do not name it.")
     present = [index for index, path in enumerate(outputs.image_filenames) if path.is_file()]
     lenses = outputs.metadata.get("lenses") or lenses_of(outputs.cameras)
     depths = outputs.metadata.get("depth_filenames")

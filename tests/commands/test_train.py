@@ -63,7 +63,7 @@ def test_a_named_parser_gives_its_points(ns_train, capture):
     assert len(state(ns_train("quark-gs", 0, "nerfstudio-data"))["gaussians"]["means"]) == len(capture.points)
 
 
-@pytest.mark.parametrize("parser", ["blender-data", "instant-ngp-data"])
+@pytest.mark.parametrize("parser", [["blender-data"], ["instant-ngp-data", "--eval-mode", "interval"]])
 def test_nerfstudios_other_parsers_can_be_named(ns_train, capture_folder, tmp_path, parser):
     data = shutil.copytree(capture_folder, tmp_path / "copy")
     meta = json.loads((data / "transforms.json").read_text())
@@ -73,8 +73,11 @@ def test_nerfstudios_other_parsers_can_be_named(ns_train, capture_folder, tmp_pa
     frames = [frame | {"file_path": frame["file_path"].removesuffix(".png")} for frame in meta["frames"]]
     for split, own in ("train", frames[::2]), ("val", frames[1::2]), ("test", frames[1::2]):
         (data / f"transforms_{split}.json").write_text(json.dumps(meta | {"frames": own}))
-    run = ns_train("quark-gs", 150, "--pipeline.model.num-random", 3000, parser, data=data).parent
+    run = ns_train("quark-gs", 150, "--pipeline.model.num-random", 3000, *parser, data=data).parent
     assert read_history(run)[-1]["psnr"] > 19
+    if parser[1:]:
+        with pytest.raises(SystemExit, match="a split of one photo"):
+            ns_train("quark-gs", 1, parser[0], data=data, name="one")
 
 
 def test_tensorboard_gets_held_out_scores(ns_train):

@@ -258,6 +258,11 @@ def with_text_points_saved_on_windows(capture, folder):
     (folder / "sparse_pc.ply").write_text((folder / "sparse_pc.ply").read_text() + "\n", "utf-8-sig", newline="\r\n")
 
 
+def with_an_accent_in_the_points_header(capture, folder):
+    path = folder / "sparse_pc.ply"
+    path.write_bytes(path.read_bytes().replace(b"\nelement", " \ncomment From café.e57\nelement".encode(), 1))
+
+
 def in_another_case(capture, folder):
     for path in (folder / "images").iterdir():
         path.rename(path.with_suffix(".PNG"))
@@ -281,6 +286,7 @@ def on_a_map_in_millimetres(capture, folder):
         as_instant_ngp,
         with_a_frame_listed_twice,
         with_text_points_saved_on_windows,
+        with_an_accent_in_the_points_header,
         in_another_case,
         on_a_map_in_millimetres,
     ],

@@ -43,6 +43,8 @@ def read_colmap(
         for image in colmap.read_images_binary(path).values() if path.suffix == ".bin" else _images_text(path):
             if not (np.isfinite([*image.qvec, *image.tvec]).all() and any(image.qvec)):
                 raise UserError(f"In {path}, the pose of {image.name} is singular or not finite.")
+            if image.camera_id not in cameras:
+                raise UserError(f"In {path}, {image.name} has camera {image.camera_id}, which the model lacks.")
             pose = np.eye(4)
             pose[:3, :3] = Rotation.from_quat(np.roll(image.qvec, -1)).as_matrix().T
             pose[:3, 3] = -pose[:3, :3] @ image.tvec
