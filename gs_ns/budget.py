@@ -14,6 +14,8 @@ from ns_common.memory import spare_bytes
 _BYTES_EACH = 2400
 """At the peak: the parameters, two moments, a gradient, the rasterizer's buffers, and a copy while densifying."""
 _PER_PIXEL, _MOST_VIEWS, _LEAST = 0.05, 400, 20_000
+_MOST = 1_500_000
+"""With a full cache of photos, this many train within 8 GB."""
 _SAMPLED = 16
 _FULL_AT = 0.85
 """The share of the densifying steps after which the budget is spent. The rest replace what is pruned."""
@@ -31,7 +33,7 @@ def _suited(capture: Capture) -> int:
     for view in range(0, count, 1 + count // _SAMPLED):
         pixels = capture.photos[view].pixels[..., :3].numpy().astype(np.float32).mean(2)
         details.append(pixels.size * math.sqrt(np.abs(np.diff(pixels)).sum() / pixels.size))
-    return max(_LEAST, round(_PER_PIXEL * np.mean(details) * math.sqrt(min(count, _MOST_VIEWS))))
+    return round(np.clip(_PER_PIXEL * np.mean(details) * math.sqrt(min(count, _MOST_VIEWS)), _LEAST, _MOST))
 
 
 def wanted(capture: Capture, recipe: Recipe) -> int:

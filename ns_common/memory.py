@@ -5,6 +5,8 @@ from pathlib import Path
 
 import torch
 
+from ns_common.photo_cache import PhotoCache
+
 _GROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -20,4 +22,4 @@ def spare_bytes(device: torch.device) -> int:
     for kind, taken in (resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, getattr(used, "data", used.rss)):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             spare = min(spare, limit - taken)
-    return max(0, spare)
+    return max(0, spare - PhotoCache.bytes_to_come())

@@ -68,7 +68,9 @@ class CaptureDataset(InputDataset):
 
     def check_photos(self) -> None:
         """Reads them all if they fit in memory, and otherwise only sees that each is whole."""
-        fit = sum(3 * camera.width * camera.height for camera in self.capture.cameras) < self._cache.budget
+        needed = sum(3 * camera.width * camera.height for camera in self.capture.cameras)
+        if not (fit := needed < self._cache.budget):
+            self._cache.will_fill()
 
         def check(index: int) -> None:
             if fit:

@@ -336,6 +336,13 @@ def test_photos_past_the_memory_budget_are_read_again(capture_folder, tmp_path):
         load(folder, photo_memory=0)
 
 
+def test_memory_is_set_aside_for_the_photos_that_are_yet_to_be_read(capture_folder, monkeypatch):
+    monkeypatch.setattr(PhotoCache, "_filling", weakref.WeakSet())
+    loaded = load(capture_folder, photo_memory=13 * 112 * 80 * 3 / 1e9)
+    assert 0 < PhotoCache.bytes_to_come() < 13 * 112 * 80 * 3
+    assert len(list(loaded.photos)) == 14 and PhotoCache.bytes_to_come() == 0
+
+
 def test_one_photo_of_another_size_is_refused_but_all_alike_are_followed(capture, capture_folder, tmp_path, capsys):
     folder = shutil.copytree(capture_folder, tmp_path / "resized")
     for index, (name, photo) in enumerate(zip(capture.names, capture.photos, strict=True)):
