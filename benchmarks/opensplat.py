@@ -32,7 +32,6 @@ def main(data: Path, opensplat: Path, output_dir: Path) -> None:
     flags = "--cpu", "-n", STEPS, "-s", _SAVE_EVERY, "-o", output_dir / "splat.ply"
     lines = run(opensplat.absolute(), output_dir / "capture", *flags).lines
     times = {int(match[1]): seconds for seconds, line in lines if (match := re.match(r"Step (\d+):", line))}
-    (output_dir / "times.json").write_text(json.dumps(times))
     centred = [replace(camera, cx=camera.width / 2, cy=camera.height / 2) for camera in held_out.cameras]
     rows = []
     for step in range(_SAVE_EVERY, STEPS + 1, _SAVE_EVERY):

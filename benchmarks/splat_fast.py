@@ -1,4 +1,4 @@
-"""quark-gs-fast beside quark-gs at 7,000 steps, through ns-train and ns-eval."""
+"""quark-gs-fast beside quark-gs at 7,000 steps, through ns-train, and scored as ns-eval does."""
 
 from functools import partial
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 import tyro
 
 from benchmarks.figures import median_seconds, report
-from benchmarks.harness import evaluate, train
+from benchmarks.harness import train
 from gs_ns.recipe import FAST_STEPS
 from gs_ns.splats import Splats
 from gs_ns.training import trained_cameras
@@ -38,14 +38,15 @@ def main(data: list[Path], output_dir: Path = Path("outputs"), baseline: bool = 
 
 def measure(method: str, capture: Path, output_dir: Path) -> tuple[float, float, float]:
     config, finished = train(method, capture, output_dir, LENGTHS[method])
-    scores, count = evaluate(config), read_history(config.parent)[-1]["gaussian_count"]
+    run, count = Run.open(config), read_history(config.parent)[-1]["gaussian_count"]
+    scores = run.pipeline(None).get_average_eval_image_metrics(with_lpips=False)
     print(
-        f"{capture.name}, {method}: {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}, LPIPS {scores['lpips']:.3f}, "
+        f"{capture.name}, {method}: {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}, "
         f"{finished.seconds / 60:.2f} min, {finished.peak_gb:.1f} GB, {count:,} Gaussians, {scores['fps']:.0f} fps",
         flush=True,
     )
     if method == "quark-gs-fast" and capture.name == "mip360_garden":
-        _drawing(Run.open(config).state)
+        _drawing(run.state)
     return scores["psnr"], finished.seconds / 60, count
 
 

@@ -1,4 +1,4 @@
-"""Held-out PSNR against wall time for both presets and OpenSplat, and how soon each reaches OpenSplat's last."""
+"""Held-out PSNR against wall time for both presets and OpenSplat, and how soon each reaches OpenSplat's best."""
 
 import time
 from pathlib import Path
@@ -14,25 +14,27 @@ from gs_ns.splats import Splats
 from gs_ns.training import SplatTraining
 from ns_common.training import Plan
 
-_RUNS = {"quark-gs-fast": (FAST_RECIPE, FAST_STEPS), "quark-gs": (Recipe(), STEPS)}
 _SCORED_EVERY = 50
 
 
-def main(data: Path, opensplat_run: Path, plot: Path = Path("race.png")) -> None:
+def main(data: Path, opensplat_run: Path, plot: Path = Path("race.png"), paper_steps: int = STEPS) -> None:
     """Our clock starts before seeding, and stops while the held-out photos are scored.
 
     Args:
         data: A capture.
         opensplat_run: The folder in which `benchmarks.opensplat` trained on it.
         plot: The picture to write.
+        paper_steps: The length of the quark-gs run.
     """
+    runs = {"quark-gs-fast": (FAST_RECIPE, FAST_STEPS), "quark-gs": (Recipe(), paper_steps)}
     theirs = [(row["seconds"], row["psnr"]) for row in read_progress(opensplat_run)]
-    (their_seconds, goal), curves = theirs[-1], {name: _curve(data, *run) for name, run in _RUNS.items()}
-    print(f"OpenSplat: {goal:.2f} dB after {their_seconds:.0f} s")
+    their_seconds, goal = theirs[-1][0], max(psnr for _, psnr in theirs)
+    curves = {name: _curve(data, *run) for name, run in runs.items()}
+    print(f"OpenSplat: {theirs[-1][1]:.2f} dB after {their_seconds:.0f} s, and {goal:.2f} dB at best")
     for name, curve in curves.items():
         print(f"{name}: {curve[-1][1]:.2f} dB after {curve[-1][0]:.0f} s")
         reached = next((seconds for seconds, psnr in curve if psnr >= goal), float("inf"))
-        report("  reaches OpenSplat's after", reached, "s")
+        report("  reaches OpenSplat's best after", reached, "s")
         report("  sooner by", their_seconds / reached, "×", at_least=30 if name == "quark-gs-fast" else None)
 
     axes = (figure := Figure((7, 3.6), dpi=110, layout="tight")).subplots()

@@ -14,7 +14,7 @@ from gs_ns.recipe import PoseRefinement
 from ns_common.camera import Camera, centres
 from ns_common.capture import Capture
 
-_FIRST_RATE, _LAST_RATE, _SHIFT_RATE = 1e-3, 2e-5, 0.2
+_FIRST_RATE, _LAST_RATE, _SHIFT_RATE = 7e-4, 3e-5, 0.3
 """In radians, and the shifts' as a share of that, in extents."""
 
 
