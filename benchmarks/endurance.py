@@ -67,7 +67,8 @@ def large(
             grain = np.random.default_rng(0).integers(-6, 7, smooth.shape, np.int16)  # For a real photo's file size.
             Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8)).save(data / f"{name}.jpg", quality=92)
         frames, nudges = [], np.random.default_rng(0).normal(0, 1e-3 * capture.extent, (photos, 3))
-        for index, view in enumerate(np.arange(photos) * _VIEWS // photos):
+        for index in range(photos):
+            view = index * _VIEWS // photos
             os.link(data / f"{capture.names[view]}.jpg", data / "images" / f"{index:05d}.jpg")
             camera = replace(capture.cameras[view].resized(width, height), pose=capture.cameras[view].pose.copy())
             camera.pose[:3, 3] += nudges[index]  # Or Quark would take the links for repeats, and read only 25.

@@ -89,7 +89,7 @@ def read_photo(path: Path, size: Size, mask_path: Path | None = None, wanted: Si
 def _read_mask(path: Path, size: Size, wanted: Size) -> Bool[Tensor, "height width"]:
     """White, 1 or any strong colour keeps a pixel. JPEG leaves faint specks in the black."""
     with _upright(path, size, wanted, lambda width, height: abs(width * size[1] / height - size[0]) <= 2) as image:
-        stored = np.atleast_3d(image if image.mode[0] in "IF" else as_rgb(image))
+        stored = np.atleast_3d(np.asarray(image if image.mode[0] in "IF" else as_rgb(image)))
     strength = stored[..., :3].max(-1)
     if stored.shape[2] == 4:
         if not strength.any() and np.ptp(stored[..., 3]):
