@@ -28,22 +28,23 @@ def main(data: Path, opensplat_run: Path, plot: Path = Path("race.png"), paper_s
     """
     runs = {"quark-gs-fast": (FAST_RECIPE, FAST_STEPS), "quark-gs": (Recipe(), paper_steps)}
     theirs = [(row["seconds"], row["psnr"]) for row in read_progress(opensplat_run)]
-    their_seconds, goal = theirs[-1][0], max(psnr for _, psnr in theirs)
+    their_seconds, goal = max(theirs, key=lambda point: point[1])
     curves = {name: _curve(data, *run) for name, run in runs.items()}
-    print(f"OpenSplat: {theirs[-1][1]:.2f} dB after {their_seconds:.0f} s, and {goal:.2f} dB at best")
+    print(f"OpenSplat: {theirs[-1][1]:.2f} dB after {theirs[-1][0]:.0f} s; {goal:.2f} after {their_seconds:.0f}")
     for name, curve in curves.items():
         print(f"{name}: {curve[-1][1]:.2f} dB after {curve[-1][0]:.0f} s")
         reached = next((seconds for seconds, psnr in curve if psnr >= goal), float("inf"))
         report("  reaches OpenSplat's best after", reached, "s")
         report("  sooner by", their_seconds / reached, "×", at_least=30 if name == "quark-gs-fast" else None)
 
+    settled = [*theirs[::2], theirs[-1]]  # Every other save comes just after a densification.
     axes = (figure := Figure((7, 3.6), dpi=110, layout="tight")).subplots()
-    for name, curve in (curves | {"OpenSplat 1.2.0": theirs}).items():
+    for name, curve in (curves | {"OpenSplat 1.2.0": settled}).items():
         axes.semilogx(*zip(*curve, strict=True), label=name)
     axes.axhline(goal, color="grey", linestyle=":", linewidth=1)
     axes.set(xlabel="seconds of training", ylabel="held-out PSNR, dB", ylim=(goal - 10, None))
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.legend(loc="lower right", frameon=False)
+    axes.legend(loc="upper right", frameon=False)
     figure.savefig(plot)
 
 

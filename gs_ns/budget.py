@@ -15,7 +15,7 @@ _BYTES_EACH = 2400
 """At the peak: the parameters, two moments, a gradient, the rasterizer's buffers, and a copy while densifying."""
 _PER_PIXEL, _MOST_VIEWS, _LEAST = 0.05, 400, 20_000
 _MOST = 1_500_000
-"""With a full cache of photos, this many train within 8 GB."""
+"""So many, and a full cache of photos, come to under 8 GB."""
 _SAMPLED = 16
 _FULL_AT = 0.85
 """The share of the densifying steps after which the budget is spent. The rest replace what is pruned."""
