@@ -9,7 +9,6 @@ import tyro
 from benchmarks.figures import score_splats
 from benchmarks.harness import read_split
 from gs_ns.recipe import FAST_RECIPE, FAST_STEPS, LearningRates, Recipe
-from gs_ns.splats import Splats
 from gs_ns.training import SplatTraining
 from ns_common.training import Plan
 
@@ -41,7 +40,7 @@ def main(data: Path, scale: float = 0.5) -> None:
         training = SplatTraining(capture, recipe, Plan(FAST_STEPS))
         for _ in range(FAST_STEPS):
             training.step()
-        seconds, splats = time.process_time() - start, Splats(training.gaussians, near=training.options.near)
+        seconds, splats = time.process_time() - start, training.splats
         psnr = score_splats(splats, held_out)
         print(f"without {name}: {psnr:.2f} dB, {seconds:.0f} s, {len(splats):,} Gaussians", flush=True)
 

@@ -10,7 +10,6 @@ from benchmarks.figures import report, score_splats
 from benchmarks.harness import read_split
 from benchmarks.opensplat import STEPS, read_progress
 from gs_ns.recipe import FAST_RECIPE, FAST_STEPS, Recipe
-from gs_ns.splats import Splats
 from gs_ns.training import SplatTraining
 from ns_common.training import Plan
 
@@ -56,7 +55,7 @@ def _curve(data: Path, recipe: Recipe, steps: int) -> list[tuple[float, float]]:
         training.step()
         if (step + 1) % _SCORED_EVERY == 0 or step == steps:  # Never just after a densification.
             seconds = curve[-1][0] + time.perf_counter() - start
-            curve.append((seconds, score_splats(Splats(training.gaussians, near=training.options.near), held_out)))
+            curve.append((seconds, score_splats(training.splats, held_out)))
             start = time.perf_counter()
     return curve[1:]
 

@@ -33,7 +33,7 @@ def bake(
     training = SplatTraining(capture, recipe, plan, synthesizer.scene.device, seeds=seeds)
     for _ in track(range(steps)):
         training.step()
-    return Splats(training.gaussians, near=training.options.near)
+    return training.splats
 
 
 def _shrink_strays(seeds: Gaussians, capture: Capture) -> None:

@@ -13,6 +13,7 @@ from gs_ns.gaussians import Gaussians, from_state
 from gs_ns.objective import Demand, Objective
 from gs_ns.raster.contract import Options
 from gs_ns.recipe import Recipe
+from gs_ns.splats import Splats
 from gs_ns.starting import start
 from ns_common import team
 from ns_common.camera import Camera
@@ -57,6 +58,10 @@ class SplatTraining:
     @property
     def gaussians(self) -> Gaussians:
         return self.trainable.gaussians
+
+    @property
+    def splats(self) -> Splats:
+        return Splats(self.gaussians, self.options.antialiased, self.options.near)
 
     @cached_property
     def objective(self) -> Objective:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from benchmarks.figures import report, score_splats
 from gs_ns.recipe import STEPS, Recipe
-from gs_ns.splats import Splats
 from gs_ns.training import SplatTraining
 from ns_common.capture import Capture
 from ns_common.training import Plan
@@ -31,7 +30,7 @@ def train(folder: Path, steps: int = STEPS, device: str = "cuda") -> None:
     training = SplatTraining(capture, Recipe(), Plan(steps), device)
     for _ in range(steps):
         training.step()
-    splats = Splats(training.gaussians, near=training.options.near)
+    splats = training.splats
     report(f"{steps} steps, to {len(splats):,} Gaussians", (time.perf_counter() - start) / 60, "minutes")
     report("PSNR; the target is for garden", score_splats(splats, held_out), "dB", at_least=27.4)
 

@@ -1,3 +1,5 @@
+"""Lenses, photos and memory, and the captures that are refused."""
+
 import json
 import shutil
 import weakref
@@ -12,11 +14,8 @@ from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
-from nerfstudio.data.utils import colmap_parsing_utils as colmap
 from PIL import Image
-from plyfile import PlyData
 from scipy.ndimage import center_of_mass
-from scipy.spatial.transform import Rotation
 
 from ns_common.camera import Camera
 from ns_common.capture import Capture
@@ -28,47 +27,7 @@ from ns_common.photo import Photo
 from ns_common.photo_cache import PhotoCache
 from ns_common.procedural.courtyard import photograph
 from ns_common.procedural.folder import write_folder
-
-
-def test_every_8th_photo_in_name_order_is_held_out(capture, capture_folder, tmp_path):
-    folder = shutil.copytree(capture_folder, tmp_path / "shuffled")
-    meta = json.loads((folder / "transforms.json").read_text())
-    meta["frames"].reverse()
-    (folder / "transforms.json").write_text(json.dumps(meta))
-    data = CaptureDataManagerConfig(data=folder).setup()
-    assert data.eval_dataset.capture.names == ["0000.png", "0008.png", "0016.png"]
-    assert data.train_dataset.capture.names == [name for index, name in enumerate(capture.names) if index % 8]
-
-
-def write_colmap(capture, folder):
-    camera = capture.cameras[0]
-    folder.mkdir(parents=True)
-    (folder / "cameras.txt").write_text(
-        f"1 PINHOLE {camera.width} {camera.height} {camera.fx} {camera.fy} {camera.cx} {camera.cy}\n"
-    )
-    images, points = [], []
-    for index, (camera, name) in enumerate(zip(capture.cameras, capture.names, strict=True), 1):
-        view = camera.world_to_camera
-        row = [index, *Rotation.from_matrix(view[:3, :3]).as_quat(scalar_first=True), *view[:3, 3], 1, name]
-        images += [" ".join(map(str, row)), "1 1 -1"]
-    for index, (point, colour) in enumerate(zip(capture.points, capture.point_colours, strict=True), 1):
-        points.append(" ".join(map(str, [index, *point, *colour, 0.5, 1, 0])))
-    (folder / "images.txt").write_text("\n".join(images) + "\n")
-    (folder / "points3D.txt").write_text("\n".join(points) + "\n")
-
-
-@pytest.mark.parametrize("parser", [NerfstudioDataParserConfig(), ColmapDataParserConfig()])
-def test_a_named_parser_gives_its_points_in_the_cameras_frame(capture, capture_folder, tmp_path, parser):
-    folder = shutil.copytree(capture_folder, tmp_path / "both")
-    write_colmap(capture, folder / "colmap/sparse/0")
-    loaded = CaptureDataManagerConfig(data=folder, dataparser=parser).setup().train_dataset.capture
-
-    def pixels(of, name):
-        u, v, z = of.cameras[of.names.index(name)].projection @ np.c_[of.points, np.ones(len(of.points))].T
-        return u / z, v / z
-
-    np.testing.assert_allclose(pixels(loaded, "0003.png"), pixels(capture, "0003.png"), atol=1e-3)
-    assert np.array_equal(loaded.point_colours, capture.point_colours)
+from tests.ns_common.captures import assert_same, edit, load, write_colmap
 
 
 @pytest.mark.parametrize(
@@ -112,18 +71,6 @@ def test_missing_files_are_named_and_the_rest_are_used(capture_folder, tmp_path,
     assert "0003.png" in capsys.readouterr().out
 
 
-def test_a_transforms_file_saved_on_windows_reads_the_same(capture_folder, tmp_path):
-    folder = shutil.copytree(capture_folder, tmp_path / "windows")
-    text = (folder / "transforms.json").read_text().replace("images/", "images\\\\")
-    (folder / "transforms.json").write_text(text, "utf-8-sig", newline="\r\n")
-    ours, clean = (
-        CaptureDataManagerConfig(data=data).setup().train_dataset.capture for data in (folder, capture_folder)
-    )
-    assert ours.names == clean.names and np.array_equal(ours.points, clean.points)
-    assert np.array_equal(ours.cameras[3].pose, clean.cameras[3].pose)
-    assert torch.equal(ours.photos[3].pixels, clean.photos[3].pixels)
-
-
 @pytest.mark.parametrize("parser", [NerfstudioDataParserConfig(), ColmapDataParserConfig()])
 def test_large_photos_are_shrunk_with_no_prompt_and_no_write(capture, tmp_path, parser):
     cameras, photos = (
@@ -161,168 +108,6 @@ def test_an_impossible_camera_is_refused(capture_folder, tmp_path, change, messa
     (folder / "transforms.json").write_text(json.dumps(meta))
     with pytest.raises(UserError, match=message):
         CaptureDataManagerConfig(data=folder).setup()
-
-
-def load(folder, **settings):
-    data = CaptureDataManagerConfig(data=folder, **settings).setup(test_mode="test")
-    data.check()
-    return data.train_dataset.capture
-
-
-def edit(folder, change, name="transforms.json"):
-    meta = json.loads((folder / "transforms.json").read_text())
-    change(meta)
-    (folder / name).write_text(json.dumps(meta))
-
-
-def assert_same(ours, clean, points=True):
-    """Up to a turn of the world, which a layout may choose."""
-
-    def described(one):
-        first = one.cameras[0].world_to_camera
-        poses = np.stack([first @ camera.pose for camera in one.cameras])
-        unit = np.linalg.norm(poses[-1, :3, 3])
-        poses[:, :3, 3] /= unit
-        moved = (one.points @ first[:3, :3].T + first[:3, 3]) / unit
-        return poses, [camera.intrinsics for camera in one.cameras], moved if points else 0
-
-    for own, expected in zip(described(ours), described(clean), strict=True):
-        np.testing.assert_allclose(own, expected, atol=2e-4)
-    assert all(torch.equal(a.pixels, b.pixels) for a, b in zip(ours.photos, clean.photos, strict=True))
-
-
-def as_colmap(capture, folder):
-    (folder / "transforms.json").unlink()
-    write_colmap(capture, folder / "sparse/0")
-
-
-def as_colmap_saved_on_windows(capture, folder):
-    names = [f"my café {name}" for name in capture.names]
-    for name, new in zip(capture.names, names, strict=True):
-        (folder / "images" / name).rename(folder / "images" / new)
-    as_colmap(replace(capture, names=names), folder)
-    for path in (folder / "sparse/0").iterdir():
-        path.write_text("# A comment\n" + path.read_text().replace("1 1 -1\n", ""), "utf-8-sig", newline="\r\n")
-
-
-def as_binary_colmap(capture, folder):
-    as_colmap(capture, folder)
-    (folder / "colmap/sparse/0").mkdir(parents=True)
-    colmap.write_model(*colmap.read_model(str(folder / "sparse/0"), ".txt"), str(folder / "colmap/sparse/0"), ".bin")
-    shutil.rmtree(folder / "sparse")
-
-
-def as_real_forward_facing(capture, folder):
-    """Only its quarter-size photos fit."""
-    as_colmap(replace(capture, cameras=[camera.scaled(16) for camera in capture.cameras]), folder)
-    (folder / "images").rename(folder / "images_16")
-    write_folder(capture.scaled(16), folder / "large")
-    (folder / "large/images").rename(folder / "images")
-    shutil.rmtree(folder / "large")
-
-
-def as_dl3dv(capture, folder):
-    """It lists 4K photos, and ships a downscaled folder alone, beside a copy for another trainer."""
-
-    def enlarge(meta):
-        for frame in meta["frames"]:
-            frame |= {key: 4 * frame[key] for key in ("fl_x", "fl_y", "cx", "cy", "w", "h")}
-
-    edit(folder, enlarge)
-    (folder / "images").rename(folder / "images_4")
-    entries = list(folder.iterdir())
-    write_colmap(capture, folder / "gaussian_splat/sparse/0")
-    (folder / "nerfstudio").mkdir()
-    for entry in entries:
-        entry.rename(folder / "nerfstudio" / entry.name)
-
-
-def as_instant_ngp(capture, folder):
-    def strip(meta):
-        meta["camera_model"] = "opencv "
-        meta["camera_angle_x"] = 2 * np.arctan(0.5 / 0.9)
-        meta["frames"] = [
-            {"file_path": "./" + f["file_path"][:-4], "transform_matrix": f["transform_matrix"]} for f in meta["frames"]
-        ]
-
-    edit(folder, strip)
-
-
-def with_a_frame_listed_twice(capture, folder):
-    edit(folder, lambda meta: meta["frames"].append(meta["frames"][0] | {"file_path": "./images/0000.png"}))
-
-
-def with_text_points_saved_on_windows(capture, folder):
-    points = PlyData.read(folder / "sparse_pc.ply", mmap=False)
-    PlyData(points.elements, text=True).write(folder / "sparse_pc.ply")
-    (folder / "sparse_pc.ply").write_text((folder / "sparse_pc.ply").read_text() + "\n", "utf-8-sig", newline="\r\n")
-
-
-def with_an_accent_in_the_points_header(capture, folder):
-    path = folder / "sparse_pc.ply"
-    path.write_bytes(path.read_bytes().replace(b"\nelement", " \ncomment From café.e57\nelement".encode(), 1))
-
-
-def in_another_case(capture, folder):
-    for path in (folder / "images").iterdir():
-        path.rename(path.with_suffix(".PNG"))
-
-
-def on_a_map_in_millimetres(capture, folder):
-    turn, origin = Rotation.random(rng=3).as_matrix(), np.array([4.5e8, 5.2e9, 3e5])
-    move = np.vstack([np.c_[1000 * turn, origin], (0, 0, 0, 1)])
-    cameras = [replace(camera, pose=move @ camera.pose @ np.diag([1e-3, 1e-3, 1e-3, 1])) for camera in capture.cameras]
-    as_colmap(replace(capture, cameras=cameras, points=capture.points @ move[:3, :3].T + origin), folder)
-
-
-@pytest.mark.parametrize(
-    "save",
-    [
-        as_colmap,
-        as_colmap_saved_on_windows,
-        as_binary_colmap,
-        as_real_forward_facing,
-        as_dl3dv,
-        as_instant_ngp,
-        with_a_frame_listed_twice,
-        with_text_points_saved_on_windows,
-        with_an_accent_in_the_points_header,
-        in_another_case,
-        on_a_map_in_millimetres,
-    ],
-)
-def test_each_layout_is_found_and_reads_the_same(capture, capture_folder, tmp_path, save):
-    folder = shutil.copytree(capture_folder, tmp_path / "other")
-    save(capture, folder)
-    assert_same(load(folder), load(capture_folder))
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_colmap_text_in_another_encoding_is_named(capture, capture_folder, tmp_path, encoding):
-    as_colmap(capture, folder := shutil.copytree(capture_folder, tmp_path / "other"))
-    (path := folder / "sparse/0/images.txt").write_text("# café\n" + path.read_text(), encoding)
-    with pytest.raises(UserError, match=r"images\.txt is not UTF-8"):
-        load(folder)
-
-
-def test_a_blender_set_keeps_its_own_split(capture_folder, tmp_path):
-    folder = shutil.copytree(capture_folder, tmp_path / "blender")
-    for split, chosen in ("train", slice(5, None)), ("val", slice(2)), ("test", slice(2, 5)):
-        edit(folder, lambda meta, chosen=chosen: meta.update(frames=meta["frames"][chosen]), f"transforms_{split}.json")
-    (folder / "transforms.json").unlink()
-    for mode, names in ("val", ["0000.png", "0001.png"]), ("test", ["0002.png", "0003.png", "0004.png"]):
-        data = CaptureDataManagerConfig(data=folder).setup(test_mode=mode)
-        assert len(data.train_dataset) == 12 and data.eval_dataset.capture.names == names
-
-
-def test_times_are_read_and_brought_within_the_sliders_range(film, tmp_path):
-    write_folder(
-        replace(film, cameras=[replace(camera, time=30 + 4 * camera.time) for camera in film.cameras]), tmp_path
-    )
-    loaded = load(tmp_path)
-    assert [camera.time for camera in loaded.cameras] == [0] * 4 + [0.5] * 4 + [1] * 5
-    loaded.save(tmp_path / "saved")
-    assert Capture.load(tmp_path / "saved").cameras[5].time == 0.5
 
 
 def test_photos_past_the_memory_budget_are_read_again(capture_folder, tmp_path):
