@@ -6,38 +6,49 @@ import re
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 from unittest.mock import patch
 
 import numpy as np
 import tyro
 
 from benchmarks.figures import report
-from benchmarks.harness import run, train
-from benchmarks.quark_viewing import first_picture
-from gs_ns.recipe import FAST_STEPS
+from benchmarks.harness import Finished, run, train
+from benchmarks.quark_viewing import fly
+from gs_ns.density import densifies_at
+from gs_ns.recipe import FAST_RECIPE, Recipe
 from ns_common.procedural.courtyard import photograph
 from ns_common.procedural.folder import write_folder
 
-_LOG_EVERY = 10
+_LOG_EVERY, _LAUNCHES = 10, 3
+_IMPORTED = "Saving checkpoints to"
+_RECIPES = {"quark-gs": Recipe(), "quark-gs-fast": FAST_RECIPE}
+_OUR_IMPORTS = """
+import time, nerfstudio.engine.trainer, nerfstudio.models.splatfacto, nerfstudio.configs.dataparser_configs
+start = time.perf_counter()
+import gs_ns.plugin.methods, quark_ns.plugin.methods
+print(time.perf_counter() - start)
+"""
 
 
-def main(data: str = "", splat_steps: int = FAST_STEPS, quark_steps: int = 100) -> None:
+def main(data: str = "", paper_steps: int = 2000, quark_steps: int = 100) -> None:
     """
     Args:
         data: The large capture, if any.
-        splat_steps: The length of each splat run.
+        paper_steps: The length of the quark-gs run. quark-gs-fast takes its default.
         quark_steps: That of the quark-ldm run.
     """
-    imports = run(sys.executable, "-c", "import nerfstudio.scripts.train").seconds
-    report("nerfstudio's own imports", imports, "s")
+    ours = median(float(run(sys.executable, "-c", _OUR_IMPORTS).lines[-1][1]) for _ in range(_LAUNCHES))
+    report("our imports", ours, "s")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         write_folder(photograph(17, 160, 120, turn=1 / 6), scratch / "small")
         _first_run(scratch)
         for capture in [scratch / "small", *[Path(data)] * bool(data)]:
-            for method, steps in ("quark-gs", splat_steps), ("quark-gs-fast", splat_steps), ("quark-ldm", quark_steps):
+            for method, steps in ("quark-gs", paper_steps), ("quark-gs-fast", None), ("quark-ldm", quark_steps):
                 print(f"\n{capture.name}, {method}")
-                _commands(_training(method, capture, scratch, steps, imports), method)
+                config = _training(method, capture, scratch, steps, ours)
+                _commands(config, method, capture)
 
 
 def _first_run(scratch: Path) -> None:
@@ -49,28 +60,42 @@ def _first_run(scratch: Path) -> None:
     report("the first run, beyond the second", cold.seconds - warm.seconds, "s", at_most=60)
 
 
-def _training(method: str, capture: Path, scratch: Path, steps: int, imports: float) -> Path:
+def _training(method: str, capture: Path, scratch: Path, steps: int | None, our_imports: float) -> Path:
+    """nerfstudio's imports vary by seconds, so each time counts from the line that ns-train prints after them."""
+    shorter = [train(method, capture, scratch / "runs", 2)[1] for _ in range(_LAUNCHES - 1)]
     config, finished = train(method, capture, scratch / "runs", steps)
+
+    def until(pattern: str) -> float:
+        return median(_when(one, pattern) - _when(one, _IMPORTED) for one in (*shorter, finished))
+
+    report("nerfstudio's own imports", _when(finished, _IMPORTED) - our_imports, "s")
+    report("loading photos and seeding", until("Training on"), "s")
+    target = 3 if method in _RECIPES else None
+    report("the first step, beyond those imports", our_imports + until(r"^0 \("), "s", at_most=target)
+
     logged = {int(match[1]): at for at, line in finished.lines if (match := re.match(r"(\d+) \(", line))}
-    ready = next(at for at, line in finished.lines if line.startswith("Training on"))
-    spans = np.diff([logged[step] for step in range(0, steps, _LOG_EVERY)])
-    report("loading and seeding, beyond the imports", ready - imports, "s")
-    report("the first step, beyond the imports", logged[0] - imports, "s", at_most=3 if method == "quark-gs" else None)
+    steps = max(logged) + 1
+    ends = range(_LOG_EVERY, steps, _LOG_EVERY)
+    spans = np.array([logged[end] - logged[end - _LOG_EVERY] for end in ends])
     for name, part in ("an early step", spans[: 1 + len(spans) // 10]), ("a late step", spans[-1 - len(spans) // 10 :]):
         report(name, 1000 * float(np.median(part)) / _LOG_EVERY, "ms")
-    report("the longest pause, to densify, save or score", float((spans[1:] - spans[:-1]).max(initial=0)), "s")
-    report("the last steps, saving and ending", finished.seconds - max(logged.values()), "s")
+    if method in _RECIPES:
+        recipe = _RECIPES[method].for_run(steps)
+        holds = [any(densifies_at(end + 1 - back, steps, recipe) for back in range(_LOG_EVERY)) for end in ends]
+        report("a densification", 1000 * float(np.median((spans - np.roll(spans, -1))[holds])), "ms")
+    report("saving the checkpoint", _when(finished, "Training Finished") - logged[steps - 1], "s")
     report("the whole run", finished.seconds, "s")
     report("peak memory", finished.peak_gb, "GB")
-    report(
-        "loading the checkpoint, with start-up",
-        train(method, capture, scratch / "runs", steps, "--load-dir", config.parent)[1].seconds,
-        "s",
-    )
+    resumed = train(method, capture, scratch / "runs", steps, "--load-dir", config.parent)[1]
+    report("loading photos and the checkpoint", _when(resumed, "Training on") - _when(resumed, _IMPORTED), "s")
     return config
 
 
-def _commands(config: Path, method: str) -> None:
+def _when(finished: Finished, pattern: str) -> float:
+    return next(at for at, line in finished.lines if re.search(pattern, line))
+
+
+def _commands(config: Path, method: str, capture: Path) -> None:
     here, load = config.parent, ("--load-config", config)
     commands = {
         "ns-eval": ("ns-eval", *load, "--output-path", here / "scores.json"),
@@ -82,7 +107,9 @@ def _commands(config: Path, method: str) -> None:
     for name, (program, *arguments) in commands.items():
         report(name, run(str(program), *arguments).seconds, "s")
     report("a frame", 1000 / json.loads((here / "scores.json").read_text())["results"]["fps"], "ms")
-    report("ns-viewer's first picture", first_picture(config), "s")
+    first, fps, widths = fly(config, capture)
+    report("ns-viewer's first picture", first, "s")
+    report(f"while its camera moves, {median(widths):.0f} pixels wide", fps, "fps")
 
 
 if __name__ == "__main__":

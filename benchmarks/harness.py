@@ -31,8 +31,8 @@ def run(program: str | Path, *arguments: object) -> Finished:
     return Finished(lines, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
 
 
-def train(method: str, data: Path, output_dir: Path, steps: int, *flags: object) -> tuple[Path, Finished]:
-    """Returns the run's config.yml too."""
+def train(method: str, data: Path, output_dir: Path, steps: int | None, *flags: object) -> tuple[Path, Finished]:
+    """With no `steps`, quark-gs-fast chooses them. Returns the run's config.yml too."""
     (output_dir / data.name / method).mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="run-", dir=output_dir / data.name / method))
     names = "--output-dir", output_dir, "--experiment-name", data.name, "--timestamp", folder.name

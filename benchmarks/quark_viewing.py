@@ -6,13 +6,11 @@ import time
 from pathlib import Path
 from statistics import median
 
-import numpy as np
 import tyro
 
 from benchmarks.figures import report
 from benchmarks.harness import read_split, run
 from benchmarks.viewer_client import MOVES_A_SECOND, address_of, connected
-from ns_common.camera import Camera
 from ns_common.paths import tour
 from quark_cli import commands
 
@@ -30,18 +28,15 @@ def main(data: Path) -> None:
         times = sorted(path.stat().st_mtime for path in Path(scratch, "frames").iterdir())
     report("a frame, with its PNG", (times[-1] - times[0]) / (_FRAMES - 1), "s", at_most=0.5)
     report("peak memory", finished.peak_gb, "GB", at_most=3)
-    first, fps, widths = _view(data, tour(read_split(data)[0].cameras[:8], _SECONDS * MOVES_A_SECOND))
+    first, fps, widths = fly(data, data)
     report("launch to the first picture", first, "s", at_most=30)
     report("while the camera moves", fps, "fps", at_least=8)
     report("the median picture's width", median(widths), "pixels")
 
 
-def first_picture(source: Path) -> float:
-    """The seconds from launch, for a capture or for a run's config.yml."""
-    return _view(source, [Camera(np.eye(4), 400, 400, 256, 192, 512, 384)])[0]
-
-
-def _view(source: Path, path: list[Camera]) -> tuple[float, float, list[int]]:
+def fly(source: Path, data: Path) -> tuple[float, float, list[int]]:
+    """For a capture or a run's config.yml: the seconds to the first picture, and the rate and widths in motion."""
+    path = tour(read_split(data)[0].cameras[:8], _SECONDS * MOVES_A_SECOND)
     launch = time.perf_counter()
     program, option = ("ns-viewer", "--load-config") if source.suffix == ".yml" else ("quark", "view")
     with commands.start(program, option, source, stdout=subprocess.PIPE) as process:

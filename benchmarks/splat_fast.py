@@ -8,14 +8,13 @@ import tyro
 
 from benchmarks.figures import median_seconds, report
 from benchmarks.harness import train
-from gs_ns.recipe import FAST_STEPS
 from gs_ns.splats import Splats
 from gs_ns.training import trained_cameras
 from ns_common.history import read_history
 from ns_common.training import State
 from quark_cli.runs import Run
 
-LENGTHS = {"quark-gs-fast": FAST_STEPS, "quark-gs": 7000}
+LENGTHS = {"quark-gs-fast": None, "quark-gs": 7000}
 
 
 def main(data: list[Path], output_dir: Path = Path("outputs"), baseline: bool = True) -> None:
@@ -33,7 +32,9 @@ def main(data: list[Path], output_dir: Path = Path("outputs"), baseline: bool = 
         report("mean gain", (psnr - their_psnr).mean(), "dB", at_least=0)
         report("least gain", (psnr - their_psnr).min(), "dB", at_least=-0.3)
         report("time", minutes.sum() / their_minutes.sum(), "of quark-gs's", at_most=0.25)
+        report("  at worst", (minutes / their_minutes).max(), "of quark-gs's", at_most=0.25)
         report("Gaussians", count.sum() / their_count.sum(), "of quark-gs's", at_most=0.5)
+        report("  at worst", (count / their_count).max(), "of quark-gs's", at_most=0.5)
 
 
 def measure(method: str, capture: Path, output_dir: Path) -> tuple[float, float, float]:

@@ -19,8 +19,7 @@ _WITHOUT = {
     ),
     "absgrad": replace(FAST_RECIPE, use_absgrad=False, densify_grad_thresh=Recipe.densify_grad_thresh / 2),
     "the ramp of resolution": replace(FAST_RECIPE, num_downscales=0),
-    "rare steps of the higher harmonics": replace(FAST_RECIPE, sh_rest_every=1),
-    "those, and lazy Adam": replace(FAST_RECIPE, sh_rest_every=1, lazy_adam=False),
+    "lazy Adam": replace(FAST_RECIPE, lazy_adam=False),
     "Quark's seeds": replace(FAST_RECIPE, quark_seeds=0),
     "the higher learning rates": replace(FAST_RECIPE, learning_rates=LearningRates(means_decay_steps=FAST_STEPS)),
 }

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from benchmarks.figures import report, score_splats
 from benchmarks.harness import read_split
 from benchmarks.opensplat import STEPS, read_progress
-from gs_ns.recipe import FAST_RECIPE, FAST_STEPS, Recipe
+from gs_ns.budget import steps_for
+from gs_ns.recipe import FAST_RECIPE, Recipe
 from gs_ns.training import SplatTraining
 from ns_common.training import Plan
 
@@ -25,7 +26,8 @@ def main(data: Path, opensplat_run: Path, plot: Path = Path("race.png"), paper_s
         plot: The picture to write.
         paper_steps: The length of the quark-gs run.
     """
-    runs = {"quark-gs-fast": (FAST_RECIPE, FAST_STEPS), "quark-gs": (Recipe(), paper_steps)}
+    fast_steps = steps_for(read_split(data)[0], FAST_RECIPE)
+    runs = {"quark-gs-fast": (FAST_RECIPE, fast_steps), "quark-gs": (Recipe(), paper_steps)}
     theirs = [(row["seconds"], row["psnr"]) for row in read_progress(opensplat_run)]
     their_seconds, goal = max(theirs, key=lambda point: point[1])
     curves = {name: _curve(data, *run) for name, run in runs.items()}

@@ -62,10 +62,10 @@ def update_in_torch(
     epsilon: float,
     lazy: bool,
 ) -> None:
-    """On matrices; the gradient may lack the last columns. `sizes` and `epsilon` have the bias corrections."""
-    if rows is not None or gradient.shape != value.shape:
+    """On matrices. `sizes` and `epsilon` have the bias corrections."""
+    if rows is not None:
         gradient, given = torch.zeros_like(value), gradient
-        add_rows(gradient[:, : given.shape[1]], rows, given)
+        add_rows(gradient, rows, given)
     _step(value, mean, square, gradient, upload([*sizes, epsilon, 0 if lazy else -1], value))
 
 

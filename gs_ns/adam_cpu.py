@@ -88,16 +88,16 @@ def _update_rows(
     sizes: np.ndarray,
     epsilon: float,
 ) -> None:
-    width, columns = values.shape[1], gradients.shape[1]
+    width = values.shape[1]
     for given in range(job * _JOB_SIZE, min((job + 1) * _JOB_SIZE, len(rows))):
         ahead = rows[min(given + _LOOK_AHEAD, len(rows) - 1)] * width
-        for at in range(ahead, ahead + columns, _LINE):
+        for at in range(ahead, ahead + width, _LINE):
             prefetch(values, at)
             prefetch(means, at)
             prefetch(squares, at)
-        for column in range(0, columns, LANES):
-            left = columns - column
-            gradient, size = load_first(gradients, given * columns + column, left), load_first(sizes, column, left)
+        for column in range(0, width, LANES):
+            left = width - column
+            gradient, size = load_first(gradients, given * width + column, left), load_first(sizes, column, left)
             _step_part((values, means, squares), rows[given] * width + column, left, gradient, size, epsilon, True)
 
 
@@ -114,7 +114,6 @@ def _update_blocks(
     lazy: bool,
 ) -> None:
     count, width = values.shape
-    columns = gradients.shape[1]
     dense = stack(np.float32, 1, _BLOCK_SIZE)
     for at in range(0, _BLOCK * width, LANES):
         store(dense, at, fill(0.0))
@@ -123,9 +122,9 @@ def _update_blocks(
         if lazy and (given == len(rows) or rows[given] >= first + _BLOCK):
             continue
         while given < len(rows) and rows[given] < first + _BLOCK:
-            for column in range(0, columns, LANES):
-                part = load_first(gradients, given * columns + column, columns - column)
-                store_first(dense, (rows[given] - first) * width + column, columns - column, part)
+            for column in range(0, width, LANES):
+                part = load_first(gradients, given * width + column, width - column)
+                store_first(dense, (rows[given] - first) * width + column, width - column, part)
             given += 1
         size = min(_BLOCK, count - first) * width
         for at in range(0, size, LANES):

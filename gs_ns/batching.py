@@ -46,7 +46,7 @@ def gather(
         one = demand(number)
         loss += one.loss
         for whole, part in zip(total, one.gradients.parameters, strict=True):
-            add_rows(whole[:, : part.shape[1]] if part.ndim > 1 else whole, one.gradients.rows, finite(part))
+            add_rows(whole, one.gradients.rows, finite(part))
         for name, gradient in one.corrections.items():
             corrections[name][numbers.index(number)] = gradient
         added.add(one.gradients, one.camera)

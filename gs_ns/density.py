@@ -104,7 +104,8 @@ def densify(
         kept &= splits | ~wider_than(recipe.cull_screen_size)
         if recipe.cull_screen_radius is not None:
             kept &= splits | (statistics.radius <= recipe.cull_screen_radius)
-    grows = _best(grows & kept, score, (change.most - int(kept.sum())) // max(1, samples_each - 1))
+    claim = score * statistics.views.sqrt() if halves else score  # What more views see is worth more.
+    grows = _best(grows & kept, claim, (change.most - int(kept.sum())) // max(1, samples_each - 1))
     splits &= grows
 
     parents = torch.repeat_interleave(torch.where(splits, samples_each, 1 + grows) * kept)

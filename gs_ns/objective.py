@@ -62,9 +62,7 @@ class Objective:
             background = (rng.random(), rng.random(), rng.random())
         camera = self.poses.corrected(camera, view) if self.poses else camera
         absolute = recipe.use_absgrad and step < recipe.stop_split_at
-        options = replace(
-            self._options, absolute_screen_gradient=absolute, sh_rest_gradient=step % recipe.sh_rest_every == 0
-        )
+        options = replace(self._options, absolute_screen_gradient=absolute)
         rendering, backward = render_with_backward(gaussians, camera, background, options, self._workspace)
 
         image, undo = (

@@ -10,7 +10,8 @@ from ns_common.errors import UserError, require_within
 from ns_common.limits import LIMITS
 from ns_common.rendering import BLACK, WHITE, Colour
 
-STEPS, FAST_STEPS = 30_000, 3000
+STEPS, FAST_STEPS = 30_000, 2000
+"""A fast run's length follows its budget. This is the shortest."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,6 @@ class Recipe:
     """The sizes that each doubling of the resolution passes through."""
     lazy_adam: bool = False
     """Step only the Gaussians that the view drew."""
-    sh_rest_every: int = 1
-    """Steps between updates of the higher harmonics. It needs lazy-adam."""
     quark_seeds: float = 0.0
     """The share of the budget to seed on the surfaces that Quark finds, beside the capture's points."""
     init_splats: Path | None = None
@@ -175,7 +174,7 @@ class Recipe:
         require_within(self, 0, 1, "ssim_lambda", "cull_alpha_thresh", "quark_seeds")
         require_within(self, 0, math.inf, "num_downscales", "depth_loss_mult")
         require_within(self, 1, LIMITS["Gaussians"], "num_random", "max_gaussians")
-        require_within(self, 1, 1024, "batch", "resolution_levels", "sh_rest_every")
+        require_within(self, 1, 1024, "batch", "resolution_levels")
         periods = "sh_degree_interval", "refine_every", "reset_alpha_every", "resolution_schedule"
         require_within(self, 1, math.inf, "schedule_length", "max_gauss_ratio", "n_split_samples", *periods)
         require_within(self.learning_rates, 0, math.inf, *vars(self.learning_rates))
@@ -183,27 +182,31 @@ class Recipe:
         require_within(self.camera_optimizer, 0, math.inf, "trans_l2_penalty", "rot_l2_penalty")
         if not 2 <= min(self.grid_shape) <= max(self.grid_shape) <= 64:
             raise UserError(f"Each side of grid-shape must be from 2 to 64, not {self.grid_shape}.")
-        if self.sh_rest_every > 1 and not self.lazy_adam:
-            raise UserError("Without lazy-adam, sh-rest-every must be 1.")
 
 
 FAST_RECIPE = Recipe(
     learning_rates=LearningRates(
-        means=4e-4, means_final=8e-6, means_decay_steps=FAST_STEPS, sh_dc=7e-3, sh_rest=1e-3, scales=1.5e-2, quats=4e-3
+        means=4e-4,
+        means_final=8e-6,
+        means_decay_steps=FAST_STEPS,
+        sh_dc=7e-3,
+        sh_rest=1e-3,
+        opacities=0.025,
+        scales=1.5e-2,
+        quats=4e-3,
     ),
-    sh_degree_interval=375,
-    warmup_length=75,
-    stop_split_at=2250,
-    refine_every=75,
-    cull_alpha_thresh=0.02,
+    sh_degree_interval=150,
+    warmup_length=50,
+    stop_split_at=1250,
+    refine_every=100,
+    cull_alpha_thresh=0.06,
     num_downscales=1,
-    resolution_schedule=2000,
+    resolution_schedule=1000,
     resolution_levels=4,
     densification="budget",
     use_absgrad=True,
     densify_grad_thresh=4e-4,
     schedule_length=FAST_STEPS,
     lazy_adam=True,
-    sh_rest_every=4,
     quark_seeds=0.25,
 )

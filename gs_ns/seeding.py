@@ -21,7 +21,8 @@ def from_points(
     points: Points, colours: UInt8[np.ndarray, "n 3"], extent: float, opacity: float = _OPACITY
 ) -> Gaussians:
     """Round Gaussians, as large as the RMS distance to their nearest neighbours. Neighbours get near rows."""
-    tree = KDTree(points)
+    tree = KDTree(points, balanced_tree=False)
+    points, colours = points[tree.indices], colours[tree.indices]
     distances = tree.query(points, _NEIGHBOURS + 1, workers=torch.get_num_threads())[0][:, 1:]
     squared = np.square(np.minimum(distances, extent)).mean(1).clip(min=_LEAST_SQUARED_SCALE * extent**2)
     count = len(points)
@@ -32,7 +33,7 @@ def from_points(
         np.full(count, logit(opacity)),
         (colours[:, None] / 255 - 0.5) / SH_DC,
     )
-    return Gaussians(*(torch.tensor(array[tree.indices], dtype=torch.float32) for array in arrays))
+    return Gaussians(*(torch.tensor(array, dtype=torch.float32) for array in arrays))
 
 
 def random_points(

@@ -1,5 +1,6 @@
 """What a run starts from: its seeds, and its near plane."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from ns_common.landmarks import Points, find_landmarks
 _NEAR = 0.04
 """A share of the extent: the paper's 0.2 at the scale that COLMAP gives a scene."""
 _SURVEYED_VIEWS, _SURVEYED_PIXELS = 48, 80_000
+_BRIEF_VIEWS, _BRIEF_PIXELS, _BRIEF_EVERY = 16, 30_000, 20
 
 
 def start(
@@ -43,15 +45,23 @@ def _seeds(
 
         return adopt(recipe.init_splats, capture)
     if recipe.quark_seeds and not recipe.random_init and len(capture.cameras) > 1:
-        from gs_ns import from_quark
-
-        count = round(recipe.quark_seeds * budget.wanted(capture, recipe))
-        synthesizer = from_quark.Synthesizer.of(capture, device)
-        return from_quark.on_surfaces(synthesizer, count, _SURVEYED_VIEWS, _SURVEYED_PIXELS, rng)
+        return _surveyed(capture, round(recipe.quark_seeds * budget.wanted(capture, recipe)), rng, device)
     points, colours = capture.points, capture.point_colours
     if not len(points):
         points, colours = seeding.random_points(capture, landmarks, recipe.num_random, rng)
     return seeding.from_points(points, colours, capture.extent)
+
+
+def _surveyed(capture: Capture, count: int, rng: np.random.Generator, device: torch.device) -> Gaussians:
+    """The first step waits for this, so it is brief if the capture has points to fill its gaps."""
+    from gs_ns import from_quark
+
+    views, pixels = _SURVEYED_VIEWS, _SURVEYED_PIXELS
+    if len(capture.points):
+        smallest = min(camera.width * camera.height for camera in capture.cameras)
+        capture = capture.scaled(min(1.0, math.sqrt(pixels / smallest)))
+        views, pixels = min(views, max(_BRIEF_VIEWS, len(capture.cameras) // _BRIEF_EVERY)), _BRIEF_PIXELS
+    return from_quark.on_surfaces(from_quark.Synthesizer.of(capture, device), count, views, pixels, rng)
 
 
 def _near_plane(capture: Capture, landmarks: Points) -> float:

@@ -19,6 +19,7 @@ from ns_common.gpu import upload
 from ns_common.limits import require_at_most
 from ns_common.rendering import Colour
 
+Resample = Callable[[np.ndarray], np.ndarray]
 Size = tuple[int, int]
 """Width and height."""
 
@@ -56,9 +57,9 @@ class Photo:
     def resized(self, width: int, height: int) -> Photo:
         if self.pixels.shape[:2] == (height, width):
             return self
-        return self.resampled(lambda image: cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA))
+        return self.resampled(_resizing((width, height)))
 
-    def resampled(self, resample: Callable[[np.ndarray], np.ndarray]) -> Photo:
+    def resampled(self, resample: Resample) -> Photo:
         """Pixels and mask through one filter. A pixel that takes from a masked one is masked, and the colours
         under clear pixels count for nothing."""
         pixels, mask = self.pixels.numpy(force=True), None
@@ -67,7 +68,7 @@ class Photo:
         else:
             pixels = resample(pixels)
         if self.mask is not None:
-            mask = torch.from_numpy(resample(self.mask.numpy(force=True) * np.uint8(255)) == 255)
+            mask = _wholly_kept(self.mask.numpy(force=True), resample)
         return Photo(torch.from_numpy(pixels), mask).to(self.pixels.device)
 
 
@@ -95,8 +96,15 @@ def _read_mask(path: Path, size: Size, wanted: Size) -> Bool[Tensor, "height wid
         if not strength.any() and np.ptp(stored[..., 3]):
             raise UserError(f"{path} is black and clear, so either part may be the mask. Make what counts white.")
         strength *= stored[..., 3] > 127
-    kept = (strength > strength.max() / 4) * np.uint8(255)
-    return torch.from_numpy(cv2.resize(kept, wanted, interpolation=cv2.INTER_AREA) == 255)
+    return _wholly_kept(strength > strength.max() / 4, _resizing(wanted))
+
+
+def _wholly_kept(mask: np.ndarray, resample: Resample) -> Bool[Tensor, "height width"]:
+    return torch.from_numpy(resample(mask * np.uint8(255)) == 255)
+
+
+def _resizing(size: Size) -> Resample:
+    return lambda image: cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
 def photo_sizes(path: Path) -> list[Size]:

@@ -1,14 +1,17 @@
 """A survey of a scene's surfaces: Quark's depth at its photos, kept where the neighbouring photos' depths agree."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import torch
 from jaxtyping import Float
 
 from ns_common.camera import Camera, centres
 from ns_common.landmarks import Points
+from quark_ns.cuda.build import library
 from quark_ns.rough_surface import sample
 from quark_ns.synthesis import Synthesizer
 
@@ -41,6 +44,19 @@ def depth_maps(synthesizer: Synthesizer, views: Sequence[int], pixels: int) -> l
         depth = cv2.resize(depth, (small.width, small.height), interpolation=cv2.INTER_NEAREST_EXACT)
         maps.append(DepthMap(view, small, np.nan_to_num(depth).clip(min=1e-12)))
     return maps
+
+
+def depth_maps_at_once(synthesizer: Synthesizer, views: Sequence[int], pixels: int) -> list[DepthMap]:
+    """On a CPU each core takes views of its own, since a small view cannot keep two busy."""
+    if synthesizer.scene.device.type != "cpu":
+        return depth_maps(synthesizer, views, pixels)
+    library(synthesizer.scene.device)  # Built by one thread.
+    cores = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            return list(pool.map(lambda view: depth_maps(synthesizer, [view], pixels)[0], views))
+    finally:
+        torch.set_num_threads(cores)  # New threads start with the count that was set last.
 
 
 def agreement(own: DepthMap, points: Points, maps: Sequence[DepthMap]) -> Float[np.ndarray, " pixels"]:

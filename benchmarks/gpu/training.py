@@ -10,7 +10,6 @@ import torch
 from benchmarks.scenes import courtyard
 from gs_ns.recipe import FAST_RECIPE, PoseRefinement
 from gs_ns.recipe import Recipe as SplatRecipe
-from gs_ns.splats import Splats
 from gs_ns.training import SplatTraining
 from ns_common.camera import Camera
 from ns_common.capture import Capture
@@ -38,7 +37,7 @@ def fast_splats(device: torch.device) -> None:
 
 def _splats(device: torch.device, recipe: SplatRecipe, gain: float) -> None:
     def draw(training: SplatTraining, camera: Camera) -> Rendering:
-        return Splats(training.gaussians, near=training.options.near).render(camera)
+        return training.splats.render(camera)
 
     _check(lambda capture, plan, on, state: SplatTraining(capture, recipe, plan, on, state), draw, device, 350, gain)
 

@@ -6,9 +6,11 @@ from importlib.util import find_spec
 
 import torch
 
+from gs_ns import budget
 from gs_ns.plugin.model import SplatModel
 from gs_ns.recipe import Recipe
 from ns_common import team
+from ns_common.capture import Capture
 from ns_common.host.model import EngineModelConfig
 
 
@@ -17,6 +19,10 @@ class SplatModelConfig(Recipe, EngineModelConfig):
     """3D Gaussian Splatting. The defaults are the paper's."""
 
     _target: type = field(default_factory=lambda: SplatModel)
+
+    def steps_for(self, capture: Capture) -> int:
+        self.check()
+        return budget.steps_for(capture, self)
 
     def check_gpu(self) -> None:
         prebuilt = find_spec("gsplat.csrc")

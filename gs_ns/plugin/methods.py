@@ -3,7 +3,7 @@
 from nerfstudio.plugins.types import MethodSpecification
 
 from gs_ns.plugin.config import SplatModelConfig
-from gs_ns.recipe import FAST_RECIPE, FAST_STEPS, STEPS
+from gs_ns.recipe import FAST_RECIPE, STEPS
 from ns_common.host.config import RunConfig
 from ns_common.host.pipeline import CapturePipelineConfig
 
@@ -16,7 +16,7 @@ quark_gs = MethodSpecification(
 quark_gs_fast = MethodSpecification(
     RunConfig(
         method_name="quark-gs-fast",
-        max_num_iterations=FAST_STEPS,
+        max_num_iterations=None,
         pipeline=CapturePipelineConfig(model=SplatModelConfig(**vars(FAST_RECIPE))),
     ),
     "3D Gaussian Splatting on a budget, from Quark's depth: a finished scene in minutes on a CPU.",

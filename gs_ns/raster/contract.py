@@ -37,8 +37,6 @@ class Options:
     camera_gradient: bool = False
     absolute_screen_gradient: bool = False
     """Sum the size of each pixel's pull on a projected mean, so that opposite pulls don't cancel."""
-    sh_rest_gradient: bool = True
-    """If not, the harmonics' gradient is that of the constant one alone."""
 
 
 @dataclass(frozen=True)

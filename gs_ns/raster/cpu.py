@@ -62,8 +62,6 @@ def rasterize(
         chosen = np.flatnonzero(shown)
         some, chosen = len(chosen), _padded(chosen)
         shapes = [*(like.shape[1:] for like in gaussians), (2,), (3,)]
-        if not options.sh_rest_gradient:
-            shapes[4] = 1, 3
         outputs = [workspace.array(f"d_{i}", len(chosen), math.prod(shape)) for i, shape in enumerate(shapes)]
         which, pairs = rows[chosen], (splats, bins.first_pairs, drawn, moments)
         d_turn = outputs[-1] if options.camera_gradient else outputs[-1][:0]

@@ -1,7 +1,5 @@
 """The CUDA rasterizer, which is gsplat's."""
 
-from dataclasses import replace
-
 import torch
 from gsplat import rasterization
 from torch import Tensor
@@ -48,9 +46,7 @@ def rasterize(gaussians: Gaussians, camera: Camera, background: Colour, options:
         screen, *found = torch.autograd.grad(results, wanted, gradients)
         screen = meta["means2d"].absgrad if options.absolute_screen_gradient else screen
         of_camera = _by_motion(view.detach()[0], found.pop()[0]) if options.camera_gradient else None
-        own = Gaussians(*found)
-        own = own if options.sh_rest_gradient else replace(own, sh=own.sh[:, :1])
-        return Gradients(None, own, screen[0], None, meta["radii"][0].float(), of_camera)
+        return Gradients(None, Gaussians(*found), screen[0], None, meta["radii"][0].float(), of_camera)
 
     return Rendering(*(output.detach() for output in outputs)), backward
 

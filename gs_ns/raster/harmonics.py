@@ -73,8 +73,7 @@ def shade(sh: np.ndarray, rows: np.ndarray, offset: Vec3) -> Vec3:
 def shade_backward(
     sh: np.ndarray, rows: np.ndarray, offset: Vec3, colour: Vec3, d_colour: Vec3, d_sh: np.ndarray, first: int
 ) -> Vec3:
-    """Writes LANES rows of `d_sh` from `first`, and returns the gradient of `offset`. Both leave out any
-    coefficients that `d_sh` has no columns for."""
+    """Writes LANES rows of `d_sh` from `first`, and returns the gradient of `offset`."""
     d_colour = (
         where(colour[0] > 0.0, d_colour[0], 0.0),
         where(colour[1] > 0.0, d_colour[1], 0.0),

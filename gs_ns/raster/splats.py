@@ -40,9 +40,9 @@ def _consecutive(rows: np.ndarray, first: int, count: int) -> None:
 
 
 @inline
-def _prefetch_next(sh: np.ndarray, columns: int, visible: np.ndarray, first: int) -> None:
+def _prefetch_next(sh: np.ndarray, visible: np.ndarray, first: int) -> None:
     for row in visible[first + LANES : first + 2 * LANES]:
-        for column in range(0, columns, _LINE):
+        for column in range(0, sh.shape[1], _LINE):
             prefetch(sh, row * sh.shape[1] + column)
 
 
@@ -86,7 +86,7 @@ def to_splats(
 ) -> None:
     """Writes the splat and the radius of each visible Gaussian."""
     for first in _vectors(job, len(visible)):
-        _prefetch_next(sh, sh.shape[1], visible, first)
+        _prefetch_next(sh, visible, first)
         rows = visible[first:]
         p = project(view, means, log_scales, quats, rows)
         radius = screen_radius(view, p)
@@ -142,7 +142,7 @@ def to_splats_backward(
     sums, lanes = stack(np.float32, LANES, SPLAT_SIZE), stack(np.int64, 1, LANES)
     _consecutive(lanes, 0, LANES)
     for first in _vectors(job, len(visible)):
-        _prefetch_next(sh, d_sh.shape[1], visible, first)
+        _prefetch_next(sh, visible, first)
         _sum_pairs(chosen[first:], first_pairs, drawn, moments, sums)
         rows = visible[first:]
         p = project(view, means, log_scales, quats, rows)

@@ -29,8 +29,8 @@ class RunConfig(TrainerConfig):
     """A run of either method."""
 
     _target: type = field(default_factory=lambda: EngineTrainer)
-    max_num_iterations: int = 30_000
-    """The length of the whole run. A resumed run goes on to this step."""
+    max_num_iterations: int | None = 30_000  # type: ignore[assignment]
+    """The length of the whole run. A resumed run goes on to this step. For splats, None suits it to the capture."""
     steps_per_save: int = 2000
     """Steps between checkpoints. Ctrl-C and SIGTERM save one too."""
     pipeline: CapturePipelineConfig = field(default_factory=CapturePipelineConfig)

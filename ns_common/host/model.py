@@ -18,6 +18,7 @@ from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.errors import UserError, reported
 from ns_common.host.cameras import from_nerfstudio
+from ns_common.host.icons import read_icons_once
 from ns_common.host.viewing import ViewerSetup
 from ns_common.rendering import BLACK, Colour, Rendering
 from ns_common.toolchain import require_compilers
@@ -40,6 +41,10 @@ class EngineModelConfig(ModelConfig):
     def background(self) -> Colour:
         return BLACK
 
+    def steps_for(self, capture: Capture) -> int:
+        """The length of a run that was given none."""
+        raise UserError("This method needs a number for max-num-iterations.")
+
     def check_gpu(self) -> None:
         """Refuses a machine that cannot build the GPU's kernels."""
         require_compilers(cuda=True)
@@ -54,6 +59,7 @@ class EngineModel(Model):
     def populate_modules(self) -> None:
         self._backdrop = self.config.background
         self.viewer_setup = ViewerSetup()
+        read_icons_once()
 
     @abstractmethod
     def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:

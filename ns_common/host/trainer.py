@@ -40,7 +40,7 @@ class EngineTrainer(Trainer):
         if team.rank():
             own.vis, own.logging.local_writer.enable = "none", False
         super().__init__(own, local_rank, team.size())
-        self._given, self._plan = config, Plan(config.max_num_iterations, config.machine.seed)
+        self._given = config
         self.train_lock: Any = FairLock()
         self._signalled = 0
         self._stopped_by: int | None = None
@@ -59,6 +59,10 @@ class EngineTrainer(Trainer):
         self.pipeline.check_capture(state or {})
         if team.largest(done := state["steps_done"] if state else -1) != -team.largest(-done):
             raise UserError("The processes found different checkpoints. Every machine needs the same --load-dir.")
+        if (steps := self._given.max_num_iterations) is None:
+            steps = self.pipeline.model.config.steps_for(data.train_dataset.capture)
+        self._given.max_num_iterations = self.config.max_num_iterations = steps
+        self._plan = Plan(steps, self.config.machine.seed)
         self.pipeline.open(self._plan, state)
         if team.rank() == 0:
             self._given.write()

@@ -8,6 +8,7 @@ import torch
 import yaml
 from nerfstudio.utils import writer
 
+from gs_ns import budget
 from ns_common.history import read_history
 from ns_common.host.checkpoint import list_checkpoints
 from quark_ns.cuda.build import library
@@ -97,6 +98,20 @@ def test_tensorboard_gets_held_out_scores(ns_train):
     events = next(folder.parent.glob("events.*")).read_bytes()
     assert b"Eval Images Metrics/psnr" in events and b"(all images)/lpips" in events and b"gaussian_count" in events
     assert b"Eval Images Metrics/cc_psnr" in events and b"Eval Images/img" in events
+
+
+def test_a_fast_run_chooses_its_length_and_records_it(in_process, capture_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "FAST_STEPS", 1)
+    flags = "--output-dir", tmp_path, "--vis", "none", "--pipeline.model.max-gaussians", 16_000
+    in_process("ns-train", "quark-gs-fast", "--data", capture_folder, *flags)
+    (path,) = tmp_path.glob("*/*/*/config.yml")
+    assert yaml.load(path.read_text(), yaml.Loader).max_num_iterations == 100
+    assert state(path.with_name("nerfstudio_models"))["steps_done"] == 100
+
+
+def test_only_splats_choose_a_length(ns_train):
+    with pytest.raises(SystemExit, match="needs a number for max-num-iterations"):
+        ns_train("quark-ldm", None)
 
 
 def test_paths_are_saved_absolute(in_process, capture_folder, tmp_path, monkeypatch):

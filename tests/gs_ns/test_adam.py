@@ -52,8 +52,8 @@ def test_a_lazy_step_is_torchs_sparse_adam():
     torch.manual_seed(0)
     for step in range(1, 7):
         rows = (torch.rand(5000) < torch.linspace(-1, 1, 5000)).nonzero()[:, 0]
-        parts = gaussians[rows].with_sh_degree(2 * (step % 2)).map(torch.randn_like)
+        parts = gaussians[rows].map(torch.randn_like)
         trainable.update(parts, rows, rates_for(gaussians), step, lazy=True)
-        expected.grad = torch.zeros_like(expected).index_copy(0, rows, parts.with_sh_degree(2).sh).to_sparse()
+        expected.grad = torch.zeros_like(expected).index_copy(0, rows, parts.sh).to_sparse()
         optimizer.step()
     torch.testing.assert_close(gaussians.sh, expected)

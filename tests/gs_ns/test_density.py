@@ -118,6 +118,17 @@ def test_on_a_budget_a_gaussian_parts_along_its_longest_axis():
     assert (after.gaussians.log_scales - before.log_scales).argmin(1).tolist() == [1, 1]
 
 
+@pytest.mark.parametrize(("densification", "grown"), [("paper", [0, 0, 1]), ("budget", [0, 1, 1])])
+def test_a_budget_goes_first_to_what_more_views_see(densification, grown):
+    gaussians, _ = densified(count=2)
+    gaussians.sh[:, 0, 0] = torch.arange(2)
+    views = torch.tensor([1.0, 9.0])
+    statistics = Statistics(torch.tensor([2.0, 1.0]) * views, views, views)
+    change, recipe = Change(600, EXTENT, 100, 3, np.random.default_rng(0)), Recipe(densification=densification)
+    after = densify(Trainable.fresh(gaussians), statistics, change, recipe, Workspace())
+    assert after.gaussians.sh[:, 0, 0].tolist() == grown
+
+
 @pytest.mark.parametrize(("most", "left"), [(13, 13), (5, 10), (99, 20)])
 @pytest.mark.parametrize("densification", ["paper", "budget"])
 def test_growth_stops_at_the_count_allowed(most, left, densification):

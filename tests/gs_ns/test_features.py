@@ -1,6 +1,7 @@
 """The fast preset, and what splatfacto's users rely on. Each feature must visibly do its job."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -60,6 +61,24 @@ def test_quarks_seeds_lie_on_the_surfaces_with_no_points_to_go_by(capture):
     bare = replace(capture, points=capture.points[:0], point_colours=capture.point_colours[:0])
     seeds = SplatTraining(bare, FAST, Plan(1)).gaussians.means
     assert len(seeds) == FAST.quark_seeds * 8000 and np.median(KDTree(capture.points).query(seeds)[0]) < 0.15
+
+
+def test_seeding_does_not_depend_on_the_cores_and_leaves_them_all_to_later_threads(capture):
+    cores, seeds = torch.get_num_threads(), []
+    try:
+        for count in 1, 3:
+            torch.set_num_threads(count)
+            seeds.append(SplatTraining(capture, FAST, Plan(1)).gaussians.means)
+            with ThreadPoolExecutor(1) as pool:
+                assert pool.submit(torch.get_num_threads).result() == count
+    finally:
+        torch.set_num_threads(cores)
+    assert torch.equal(*seeds)
+
+
+@pytest.mark.parametrize(("most", "steps"), [(8000, 2000), (480_000, 3000), (5_000_000, 6000)])
+def test_a_larger_budget_gets_a_longer_run(capture, most, steps):
+    assert budget.steps_for(capture, replace(FAST, max_gaussians=most)) == steps
 
 
 def test_a_resumed_run_with_every_feature_is_the_run_that_never_stopped(capture):

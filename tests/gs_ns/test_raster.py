@@ -95,17 +95,6 @@ def test_the_cameras_gradient_is_for_the_motion_that_refinement_makes(capture):
     assert (slopes - gradient).norm() < 0.1 * gradient.norm()
 
 
-def test_the_constant_harmonics_gradient_can_come_alone():
-    gaussians, camera = random_scene(6)
-    whole, alone = (
-        render_with_backward(gaussians, camera, options=Options(sh_rest_gradient=rest))[1](
-            torch.ones(3, camera.height, camera.width)
-        )
-        for rest in (True, False)
-    )
-    assert torch.equal(alone.parameters.sh, whole.parameters.sh[:, :1])
-
-
 def test_saturated_pixels_end_where_the_twin_ends_them(twin):
     gaussians, camera = random_scene(20, count=500)
     gaussians = replace(gaussians, log_scales=gaussians.log_scales + 1, logit_opacities=gaussians.logit_opacities + 4)
