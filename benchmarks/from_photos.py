@@ -25,7 +25,8 @@ def main(photos: Path | None = None, bake: Path | None = None) -> None:
             placed = next(match for _, line in prepared.lines if (match := re.match(r"Placed (\d+)", line)))
             report("photos placed", int(placed[1]), "", at_least=33)
             report("quark prepare", prepared.seconds, "s")
-            report("to a view on screen", prepared.seconds + fly(scratch / "capture", scratch / "capture")[0], "s", at_most=180)
+            first = fly(scratch / "capture", scratch / "capture")[0]
+            report("to a view on screen", prepared.seconds + first, "s", at_most=180)
         if bake:
             config = train("quark-ldm", bake, scratch, 0)[0]  # A run, so that the held-out photos stay out of it.
             own, held_out = evaluate(config)["psnr"], read_split(bake)[1]

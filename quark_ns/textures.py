@@ -1,6 +1,7 @@
 """A source photo in the forms that the kernels and the encoder read."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import cv2
@@ -28,7 +29,7 @@ class Textures:
         if photo.has_alpha:
             photo = Photo(as_pixels(photo.over(BLACK)), photo.mask)
         self.photo, self._reduced_size, self._device = photo, reduced_size, device
-        self._levels: dict[int, Texture] = {}
+        self._levels: dict[int | None, Texture] = {}
 
     @property
     def has_alpha(self) -> bool:
@@ -41,10 +42,10 @@ class Textures:
         grey = pixels[..., [3, 3, 3]] if self.has_alpha else torch.full_like(pixels, 255)
         return Textures(Photo(grey, self._given.mask), self._reduced_size, self._device)
 
-    @cached_property
+    @property
     def full(self) -> Texture:
         """For the compositor. The fourth byte is 255, and masked pixels are all 0."""
-        return self._packed(self.photo)
+        return self._kept(None, lambda: self._packed(self.photo))
 
     @cached_property
     def reduced(self) -> Texture:
@@ -54,11 +55,17 @@ class Textures:
     def for_matching(self, shrink: float) -> Texture:
         """Halved until nearest to 1 / `shrink` of its size. The fourth byte is its detail, about 128."""
         level = max(0, round(math.log2(shrink)))
-        if level not in self._levels:
+
+        def make() -> Texture:
             height, width, _ = self.photo.pixels.shape
             photo = self.photo.resized(max(2, width >> level), max(2, height >> level))
-            self._levels[level] = self._packed(photo, _detail(photo.pixels.numpy(force=True)))
-        return self._levels[level]
+            return self._packed(photo, _detail(photo.pixels.numpy(force=True)))
+
+        return self._kept(level, make)
+
+    def _kept(self, level: int | None, make: Callable[[], Texture]) -> Texture:
+        """If two threads make one, the first stays, since a kernel may already have its address."""
+        return self._levels[level] if level in self._levels else self._levels.setdefault(level, make())
 
     def _packed(self, photo: Photo, fourth: np.ndarray | None = None) -> Texture:
         texture = torch.from_numpy(cv2.cvtColor(photo.pixels.numpy(force=True), cv2.COLOR_RGB2RGBA))
