@@ -83,7 +83,8 @@ def _training(method: str, capture: Path, scratch: Path, steps: int | None, our_
         recipe = _RECIPES[method].for_run(steps)
         holds = [any(densifies_at(end + 1 - back, steps, recipe) for back in range(_LOG_EVERY)) for end in ends]
         report("a densification", 1000 * float(np.median((spans - np.roll(spans, -1))[holds])), "ms")
-    report("saving the checkpoint", _when(finished, "Training Finished") - logged[steps - 1], "s")
+    last_steps = (steps - 1 - ends[-1]) * spans[-1] / _LOG_EVERY
+    report("the last score, and saving", _when(finished, "Training Finished") - logged[ends[-1]] - last_steps, "s")
     report("the whole run", finished.seconds, "s")
     report("peak memory", finished.peak_gb, "GB")
     resumed = train(method, capture, scratch / "runs", steps, "--load-dir", config.parent)[1]

@@ -29,7 +29,7 @@ def bake(
     count = round(_SHARE_OF_BUDGET * budget.wanted(capture, FAST_RECIPE))
     seeds = from_quark.on_surfaces(synthesizer, count, _VIEWS, _PIXELS, plan.random(0))
     _shrink_strays(seeds, capture)
-    recipe = replace(FAST_RECIPE, refine_every=375, warmup_length=375)
+    recipe = replace(FAST_RECIPE, refine_every=250, warmup_length=250)
     training = SplatTraining(capture, recipe, plan, synthesizer.scene.device, seeds=seeds)
     for _ in track(range(steps)):
         training.step()

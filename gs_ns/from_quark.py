@@ -5,7 +5,7 @@ import numpy as np
 from gs_ns import seeding
 from gs_ns.gaussians import Gaussians
 from ns_common.capture import Capture
-from quark_ns.survey import DepthMap, agreement, depth_maps_at_once, spread_views
+from quark_ns.survey import DepthMap, agreement, depth_maps, spread_views
 from quark_ns.synthesis import Synthesizer
 
 _OPACITY, _SHRINK = 0.6, 0.7
@@ -18,7 +18,7 @@ _DOUBTED = 0.1
 def on_surfaces(synthesizer: Synthesizer, count: int, views: int, pixels: int, rng: np.random.Generator) -> Gaussians:
     """At most `count`, from the depths of so many `views` at so many `pixels`, and the capture's points beside."""
     capture = synthesizer.scene.capture
-    maps = depth_maps_at_once(synthesizer, spread_views(len(capture.cameras), views), pixels)
+    maps = depth_maps(synthesizer, spread_views(len(capture.cameras), views), pixels)
     points, colours, weights = map(np.concatenate, zip(*(_candidates(one, maps, capture) for one in maps), strict=True))
     usable = np.flatnonzero(weights > 0)
     chosen = usable[np.argsort(rng.exponential(size=len(usable)) / weights[usable], kind="stable")[:count]]

@@ -6,6 +6,8 @@ from typing import Any
 
 import cv2
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from ns_common.camera import Camera
 from ns_common.errors import UserError
@@ -54,14 +56,21 @@ def _solid(rendering: Rendering) -> tuple[np.ndarray, np.ndarray]:
     return as_pixels(rendering.colour).numpy(force=True), np.where(solid, depth, 0).astype(np.float32)
 
 
+def _piece_sizes(triangles: np.ndarray, vertices: int) -> np.ndarray:
+    """For each triangle, how many its piece has. Open3D's clustering takes over ten times as long."""
+    edges = triangles[:, :2].ravel(), triangles[:, 1:].ravel()
+    graph = coo_array((np.ones(2 * len(triangles), bool), edges), (vertices, vertices))
+    pieces = connected_components(graph, directed=False)[1][triangles[:, 0]]
+    return np.bincount(pieces)[pieces]
+
+
 def save(volume: Any, kind: str, matrix: np.ndarray, path: Path) -> None:
     import open3d as o3d
 
     if kind == "mesh":
         shape, write = volume.extract_triangle_mesh(_LEAST_VIEWS).to_legacy(), o3d.io.write_triangle_mesh
-        pieces, sizes, _ = map(np.asarray, shape.cluster_connected_triangles())
-        if len(sizes):
-            shape.remove_triangles_by_mask(sizes[pieces] < min(_LEAST_PIECE, sizes.max()))
+        if len(sizes := _piece_sizes(np.asarray(shape.triangles), len(shape.vertices))):
+            shape.remove_triangles_by_mask(sizes < min(_LEAST_PIECE, sizes.max()))
         shape.remove_unreferenced_vertices().transform(matrix).compute_vertex_normals()
         shape.triangle_normals = o3d.utility.Vector3dVector()
     else:

@@ -15,6 +15,8 @@ from quark_ns.cuda.build import library
 from quark_ns.rough_surface import sample
 from quark_ns.synthesis import Synthesizer
 
+_VIEWS_AT_ONCE = 4
+"""On a CPU. One small view cannot keep two cores busy."""
 _WITNESSES = 6
 _TOLERANCE = 0.012
 """Two depths agree within this share of either."""
@@ -37,24 +39,20 @@ def spread_views(count: int, most: int) -> list[int]:
 
 def depth_maps(synthesizer: Synthesizer, views: Sequence[int], pixels: int) -> list[DepthMap]:
     """Each is predicted on at most `pixels`, with its own photo among the sources, and has half that size."""
-    maps = []
-    for view in views:
+
+    def depth_map(view: int) -> DepthMap:
         camera = synthesizer.scene.capture.cameras[view].within_pixels(pixels)
         depth, small = synthesizer.render(camera).depth.numpy(force=True), camera.scaled(0.5)
         depth = cv2.resize(depth, (small.width, small.height), interpolation=cv2.INTER_NEAREST_EXACT)
-        maps.append(DepthMap(view, small, np.nan_to_num(depth).clip(min=1e-12)))
-    return maps
+        return DepthMap(view, small, np.nan_to_num(depth).clip(min=1e-12))
 
-
-def depth_maps_at_once(synthesizer: Synthesizer, views: Sequence[int], pixels: int) -> list[DepthMap]:
-    """On a CPU each core takes views of its own, since a small view cannot keep two busy."""
     if synthesizer.scene.device.type != "cpu":
-        return depth_maps(synthesizer, views, pixels)
+        return list(map(depth_map, views))
     library(synthesizer.scene.device)  # Built by one thread.
-    cores = torch.get_num_threads()
+    workers = min(cores := torch.get_num_threads(), _VIEWS_AT_ONCE)
     try:
-        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            return list(pool.map(lambda view: depth_maps(synthesizer, [view], pixels)[0], views))
+        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(cores // workers,)) as pool:
+            return list(pool.map(depth_map, views))
     finally:
         torch.set_num_threads(cores)  # New threads start with the count that was set last.
 
