@@ -134,8 +134,9 @@ def test_a_quark_frame_never_waits_for_the_gpu(capture, fake_gpu, monkeypatch, n
                 for key, one in module._parameters.items()
             }
         for textures in sources.textures:
-            for form in "full", "reduced":
-                vars(textures)[form] = torch.empty(getattr(textures, form).shape, dtype=torch.uint8, device="cuda")
+            textures._levels[None], textures.reduced = (
+                torch.empty(form.shape, dtype=torch.uint8, device="cuda") for form in (textures.full, textures.reduced)
+            )
         with NoWaiting():
             assert Synthesizer(network, scene).draw(sources).colour.is_cuda
     assert {"_Attend", "_Splat", "_Behind", "_Composite"} <= set(launched)

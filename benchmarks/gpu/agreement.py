@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -142,7 +141,6 @@ def loss_and_adam(device: torch.device) -> None:
             )
             for step in 1, 2, 3:
                 slopes = trainable.gaussians.map(lambda part: torch.randn(part.shape).relu().to(on))
-                slopes = slopes if step != 2 else replace(slopes, sh=slopes.sh[:, :1])
                 trainable.update(slopes, None, [np.full(part[0].numel(), 0.1) for part in trainable.mean], step, lazy)
             yield f"{'lazy ' * lazy}Adam {degree}", torch.cat([part.flatten() for part in trainable.gaussians])
 
