@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.figures import report
-from benchmarks.harness import evaluate, run, train
 from quark_cli.demo import SPLAT_STEPS
+from tests.support.commands import evaluate, run, train
 
 
 def main() -> None:

@@ -14,12 +14,12 @@ import tyro
 from PIL import Image
 
 from benchmarks.figures import report
-from benchmarks.harness import train
-from ns_common.host import checkpoint
+from ns_common.layouts.writing import frame_entry
 from ns_common.procedural.courtyard import photograph
 from ns_common.procedural.folder import write_folder
-from ns_common.transforms_file import frame_entry
+from ns_common.training import checkpoint
 from quark_cli import commands
+from tests.support.commands import train
 
 _SAVE_EVERY, _VIEWS = 20, 25
 

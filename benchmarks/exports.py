@@ -9,13 +9,13 @@ import torch
 import tyro
 
 from benchmarks.figures import report, score_splats
-from benchmarks.harness import evaluate, run
-from benchmarks.node_tools import gltf_errors, splat_transform
 from gs_ns.formats import FORMATS, load_splats, save_splats
 from gs_ns.splats import Splats
-from ns_common.host import checkpoint
+from ns_common.training import checkpoint
 from quark_cli.export import export
 from quark_cli.runs import Run
+from tests.support.commands import evaluate, run
+from tests.support.node_tools import gltf_errors, splat_transform
 
 _SECONDS = {".ply": 2, ".spz": 5}
 

@@ -13,12 +13,12 @@ import numpy as np
 import tyro
 
 from benchmarks.figures import report
-from benchmarks.harness import Finished, run, train
 from benchmarks.quark_viewing import fly
-from gs_ns.density import densifies_at
 from gs_ns.recipe import FAST_RECIPE, Recipe
+from gs_ns.training.density import densifies_at
 from ns_common.procedural.courtyard import photograph
 from ns_common.procedural.folder import write_folder
+from tests.support.commands import Finished, run, train
 
 _LOG_EVERY, _LAUNCHES = 10, 3
 _IMPORTED = "Saving checkpoints to"

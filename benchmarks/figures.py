@@ -8,8 +8,7 @@ import torch
 
 from gs_ns.splats import Splats
 from ns_common.capture import Capture
-from ns_common.metrics import psnr
-from ns_common.rendering import BLACK
+from ns_common.image.evaluation import mean_psnr
 
 
 def median_seconds(function: Callable[[], object], repeats: int, warmups: int = 1) -> float:
@@ -33,7 +32,4 @@ def report(what: str, value: float, unit: str, at_least: float | None = None, at
 
 
 def score_splats(splats: Splats, held_out: Capture) -> float:
-    images = (splats.render(camera).colour.clamp(0, 1).cpu() for camera in held_out.cameras)
-    return statistics.mean(
-        float(psnr(image, photo.over(BLACK))) for image, photo in zip(images, held_out.photos, strict=True)
-    )
+    return mean_psnr(splats.render, held_out)

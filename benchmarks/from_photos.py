@@ -7,9 +7,9 @@ from pathlib import Path
 import tyro
 
 from benchmarks.figures import report, score_splats
-from benchmarks.harness import evaluate, read_split, run, train
 from benchmarks.quark_viewing import fly
 from gs_ns.formats import FORMATS, load_splats
+from tests.support.commands import evaluate, read_split, run, train
 
 
 def main(photos: Path | None = None, bake: Path | None = None) -> None:

@@ -7,12 +7,12 @@ from functools import partial
 import torch
 
 from benchmarks.figures import median_seconds, report
-from benchmarks.scenes import eight_sources
 from quark_ns.cuda import kernels
-from quark_ns.ldm import positions
 from quark_ns.network.attention import Updates
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.reprojection import render_to_views_in_torch
+from quark_ns.rendering.ldm import positions
+from tests.support.scenes import eight_sources
 
 STEPS = [((24, 72, 128), (72, 120), 4, 3), ((12, 144, 256), (144, 240), 2, 2), ((6, 288, 512), (288, 480), 1, 2)]
 """The volume, the features, the heads, and the attention blocks, which the twin serves from one back-projection."""

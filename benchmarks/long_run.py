@@ -11,14 +11,14 @@ import tyro
 from websockets.exceptions import WebSocketException
 
 from benchmarks.figures import report, score_splats
-from benchmarks.harness import read_split
-from benchmarks.viewer_client import address_of, connected
 from gs_ns.recipe import STEPS, Recipe
 from gs_ns.splats import Splats
-from ns_common.history import read_history
-from ns_common.host import checkpoint
+from ns_common.training import checkpoint
+from ns_common.training.history import read_history
 from quark_cli import commands
 from quark_cli.runs import Run
+from tests.support.commands import read_split
+from tests.support.viewer_client import address_of, connected
 
 _SHORT = 6998
 """Counted from 0, the last step before the short run would densify once more."""

@@ -9,9 +9,9 @@ from pathlib import Path
 import tyro
 
 from benchmarks.figures import score_splats
-from benchmarks.harness import read_split, run
 from gs_ns.formats import load_splats
 from gs_ns.splats import Splats
+from tests.support.commands import read_split, run
 
 STEPS, _SAVE_EVERY, _RESULT = 7000, 250, "progress.json"
 
@@ -35,7 +35,7 @@ def main(data: Path, opensplat: Path, output_dir: Path) -> None:
     centred = [replace(camera, cx=camera.width / 2, cy=camera.height / 2) for camera in held_out.cameras]
     rows = []
     for step in range(_SAVE_EVERY, STEPS + 1, _SAVE_EVERY):
-        gaussians = load_splats(output_dir / f"splat_{step}.ply").moved(training.placement).gaussians
+        gaussians = load_splats(output_dir / f"splat_{step}.ply").moved(training.world_transform).gaussians
         psnr = score_splats(Splats(gaussians, False, 0.01 * training.extent), replace(held_out, cameras=centred))
         rows.append({"seconds": times[step] - times[min(times)], "psnr": psnr, "gaussian_count": len(gaussians)})
     (output_dir / _RESULT).write_text(json.dumps(rows))

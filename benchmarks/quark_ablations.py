@@ -10,15 +10,15 @@ import tyro
 from benchmarks.figures import report
 from ns_common.capture import Capture
 from ns_common.host.datamanager import CaptureDataManagerConfig
-from ns_common.metrics import psnr
+from ns_common.image.metrics import psnr
 from ns_common.procedural.endless import random_capture
 from ns_common.rendering import BLACK
 from ns_common.training import Plan
+from quark_ns.data.datasets import ManyScenes
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
-from quark_ns.scene import Scene
-from quark_ns.synthesis import Synthesizer
-from quark_ns.training.curriculum import ManyScenes
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
 from quark_ns.training.recipe import Recipe
 from quark_ns.training.training import QuarkTraining
 

@@ -7,16 +7,16 @@ import numpy as np
 import tyro
 
 from benchmarks.figures import report
-from benchmarks.harness import read_split
 from ns_common.camera import centres
+from ns_common.camera_paths import tour
 from ns_common.capture import Capture
-from ns_common.metrics import psnr
-from ns_common.paths import tour
+from ns_common.image.metrics import psnr
 from ns_common.rendering import BLACK
-from quark_ns.scene import Scene
-from quark_ns.sources import MAX_VIEWS
-from quark_ns.synthesis import Synthesizer
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
+from quark_ns.sources.source_views import MAX_VIEWS
 from quark_ns.weights import load_weights
+from tests.support.commands import read_split
 
 _PHOTOS_PASSED, _FRAMES = 5, 150
 

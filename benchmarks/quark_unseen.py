@@ -7,8 +7,8 @@ from statistics import mean
 import tyro
 
 from benchmarks.figures import report
-from benchmarks.harness import evaluate, train
 from quark_ns.training.recipe import STEPS
+from tests.support.commands import evaluate, train
 
 FLOORS = {
     "llff_fern": 21.55,

@@ -8,7 +8,7 @@ from pathlib import Path
 import tyro
 
 from benchmarks.figures import report
-from benchmarks.harness import evaluate, train
+from tests.support.commands import evaluate, train
 
 
 def main(data: list[Path], baseline: Path | None = None) -> None:

@@ -9,10 +9,10 @@ from statistics import median
 import tyro
 
 from benchmarks.figures import report
-from benchmarks.harness import read_split, run
-from benchmarks.viewer_client import MOVES_A_SECOND, address_of, connected
-from ns_common.paths import tour
+from ns_common.camera_paths import tour
 from quark_cli import commands
+from tests.support.commands import read_split, run
+from tests.support.viewer_client import MOVES_A_SECOND, address_of, connected
 
 _FRAMES = 40
 _SECONDS = 12

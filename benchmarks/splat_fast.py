@@ -7,12 +7,12 @@ import numpy as np
 import tyro
 
 from benchmarks.figures import median_seconds, report
-from benchmarks.harness import train
 from gs_ns.splats import Splats
 from gs_ns.training import trained_cameras
-from ns_common.history import read_history
 from ns_common.training import State
+from ns_common.training.history import read_history
 from quark_cli.runs import Run
+from tests.support.commands import train
 
 LENGTHS = {"quark-gs-fast": None, "quark-gs": 7000}
 

@@ -9,8 +9,8 @@ import tyro
 from scipy.spatial.transform import Rotation
 
 from benchmarks.figures import report
-from benchmarks.harness import evaluate, train
 from gs_ns.recipe import FAST_STEPS
+from tests.support.commands import evaluate, train
 
 _ERROR = np.radians(0.3)
 

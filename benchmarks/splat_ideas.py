@@ -7,10 +7,10 @@ from pathlib import Path
 import tyro
 
 from benchmarks.figures import score_splats
-from benchmarks.harness import read_split
 from gs_ns.recipe import FAST_RECIPE, FAST_STEPS, LearningRates, Recipe
 from gs_ns.training import SplatTraining
 from ns_common.training import Plan
+from tests.support.commands import read_split
 
 _WITHOUT = {
     "nothing": FAST_RECIPE,

@@ -5,8 +5,8 @@ from pathlib import Path
 import tyro
 
 from benchmarks.figures import report
-from benchmarks.harness import evaluate, run, train
-from benchmarks.independent_renderer import score_ply
+from tests.support.commands import evaluate, run, train
+from tests.support.independent_renderer import score_ply
 
 PSNR_TARGETS = {"mip360_garden": 26.0, "db_drjohnson": 26.0}
 MEMORY_TARGETS = {"mip360_garden": 12.0}

@@ -7,12 +7,12 @@ import tyro
 from matplotlib.figure import Figure
 
 from benchmarks.figures import report, score_splats
-from benchmarks.harness import read_split
 from benchmarks.opensplat import STEPS, read_progress
 from gs_ns.budget import steps_for
 from gs_ns.recipe import FAST_RECIPE, Recipe
 from gs_ns.training import SplatTraining
 from ns_common.training import Plan
+from tests.support.commands import read_split
 
 _SCORED_EVERY = 50
 

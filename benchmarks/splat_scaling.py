@@ -7,11 +7,11 @@ from multiprocessing import get_context
 import psutil
 
 from benchmarks.figures import median_seconds, report
-from benchmarks.scenes import courtyard, scattered
 from gs_ns.recipe import FAST_RECIPE, Recipe
 from gs_ns.training import SplatTraining
-from ns_common.photo import Photo
+from ns_common.capture.photo import Photo
 from ns_common.training import Plan
+from tests.support.scenes import courtyard, scattered
 
 _BASE = {"gaussians": 200_000, "pixels": 200_000, "photos": 30}
 _RECIPES = {"quark-gs": Recipe(), "quark-gs-fast": replace(FAST_RECIPE, num_downscales=0, schedule_length=None)}

@@ -7,7 +7,7 @@ from pathlib import Path
 import tyro
 
 from benchmarks.figures import report
-from benchmarks.harness import Finished, run, train
+from tests.support.commands import Finished, run, train
 
 FIRST, LAST = 10, 490
 

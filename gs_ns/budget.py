@@ -8,7 +8,7 @@ import torch
 from gs_ns.recipe import FAST_STEPS, Recipe
 from ns_common.capture import Capture
 from ns_common.limits import LIMITS
-from ns_common.memory import spare_bytes
+from ns_common.native.memory import spare_bytes
 
 _BYTES_EACH = 2400
 """At the peak: the parameters, two moments, a gradient, the rasterizer's buffers, and a copy while densifying."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from gs_ns import motion, raster
+from gs_ns import raster
+from gs_ns.editing import transform
 from gs_ns.gaussians import Gaussians, from_state
 from gs_ns.raster.contract import DEFAULT_NEAR, Options
 from ns_common.camera import Camera
@@ -31,9 +32,9 @@ class Splats:
     def to(self, device: torch.device | str) -> Splats:
         return replace(self, gaussians=self.gaussians.map(lambda tensor: tensor.to(device)))
 
-    def moved(self, matrix: motion.Similarity) -> Splats:
+    def moved(self, matrix: transform.Similarity) -> Splats:
         """By a 4×4 turn, shift and uniform scale. Colours turn too."""
-        return Splats(motion.moved(self.gaussians, matrix), self.antialiased, self.near * motion.scale_of(matrix))
+        return Splats(transform.moved(self.gaussians, matrix), self.antialiased, self.near * transform.scale_of(matrix))
 
     def render(self, camera: Camera, background: Colour = BLACK) -> Rendering:
         return raster.render(self.gaussians, camera, background, Options(self.near, self.antialiased))

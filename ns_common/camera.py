@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -87,6 +88,28 @@ class Camera:
         found = np.einsum("ij,nj->in", matrix[:, :3], points) + matrix[:, 3:]
         found[:2] /= found[2].clip(min=1e-30)
         return found
+
+
+def pack_cameras(cameras: Sequence[Camera]) -> dict[str, np.ndarray]:
+    """The arrays in which saved captures and checkpoints store cameras."""
+    arrays = {
+        "poses": np.stack([camera.pose for camera in cameras]),
+        "intrinsics": np.array([(camera.fx, camera.fy, camera.cx, camera.cy) for camera in cameras]),
+        "sizes": np.array([(camera.width, camera.height) for camera in cameras]),
+    }
+    if cameras[0].time is not None:
+        arrays["times"] = np.array([camera.time for camera in cameras])
+    return arrays
+
+
+def unpack_cameras(arrays: Mapping[str, Any]) -> list[Camera]:
+    """The inverse of `pack_cameras`. Its arrays may have become tensors on the CPU."""
+    poses, intrinsics, sizes = np.asarray(arrays["poses"]), arrays["intrinsics"].tolist(), arrays["sizes"].tolist()
+    times = arrays["times"].tolist() if "times" in arrays else [None] * len(poses)
+    return [
+        Camera(pose, fx, fy, cx, cy, round(width), round(height), time)
+        for pose, (fx, fy, cx, cy), (width, height), time in zip(poses, intrinsics, sizes, times, strict=True)
+    ]
 
 
 def centres(cameras: Sequence[Camera]) -> Float[np.ndarray, "n 3"]:

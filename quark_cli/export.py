@@ -32,8 +32,8 @@ def export(
     """
     import numpy as np
 
+    from gs_ns.editing import mesh
     from gs_ns.formats import RUB, format_of, save_splats
-    from ns_common import fusion
     from quark_cli import sources
 
     if not source.exists():
@@ -50,16 +50,16 @@ def export(
         splats, upright, own = sources.open_source(source, data).splats(polish_steps)
         save_splats(splats.moved(axes @ upright if frame == "upright" else own), file)
     else:
-        if file.suffix.lower() not in fusion.SUFFIXES[kind]:
-            raise UserError(f"With --as {kind}, {file} must end in one of {', '.join(fusion.SUFFIXES[kind])}.")
+        if file.suffix.lower() not in mesh.SUFFIXES[kind]:
+            raise UserError(f"With --as {kind}, {file} must end in one of {', '.join(mesh.SUFFIXES[kind])}.")
         volume, own = sources.open_source(source, data).fused(detail)
         axes = RUB if file.suffix.lower() == ".obj" else np.eye(4)
-        fusion.save(volume, kind, axes if frame == "upright" else own, file)
+        mesh.save(volume, kind, axes if frame == "upright" else own, file)
     print(f"Wrote {file}")
 
 
 def _export_weights(run: Path, file: Path) -> None:
-    from ns_common.host import checkpoint
+    from ns_common.training import checkpoint
     from quark_ns.training.training import ENGINE, trained_network
     from quark_ns.weights import save_weights
 

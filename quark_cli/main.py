@@ -7,7 +7,7 @@ import tyro
 from ns_common.errors import reported
 from quark_cli.demo import demo
 from quark_cli.export import export
-from quark_cli.prepare.command import prepare
+from quark_cli.prepare import prepare
 from quark_cli.render import render
 from quark_cli.report.command import report
 from quark_cli.view import view

@@ -41,8 +41,8 @@ def render(
     """
     from rich.progress import track
 
-    from ns_common.paths import tour
-    from ns_common.photo import as_pixels
+    from ns_common.camera_paths import tour
+    from ns_common.capture.photo import as_pixels
     from quark_cli.scenes import open_scene
 
     video = output.suffix.lower() in _CODECS
@@ -71,8 +71,8 @@ def render(
 def _read_path(path: Path) -> tuple[list["Camera"], float]:
     from nerfstudio.cameras.camera_paths import get_path_from_json
 
+    from ns_common.capture.lens import Lens
     from ns_common.host.cameras import check_camera, from_nerfstudio
-    from ns_common.lens import Lens
 
     try:
         meta = json.loads(path.read_bytes())

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from ns_common.errors import UserError
-from ns_common.host import checkpoint
-from ns_common.training import Plan, State
+from ns_common.native.device import best_device
+from ns_common.training import Plan, State, checkpoint
 
 if TYPE_CHECKING:
     from ns_common.host.pipeline import CapturePipeline
@@ -18,10 +16,6 @@ def is_run(path: Path) -> bool:
     if path.is_file():
         return path.suffix in (".ckpt", ".yml")
     return (path / "nerfstudio_models").is_dir() or bool(checkpoint.list_checkpoints(path))
-
-
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataPars
 
 from ns_common.errors import UserError
 from ns_common.host.datamanager import CaptureDataManagerConfig
-from ns_common.host.layouts.finding import find_captures
 from ns_common.host.pipeline import CapturePipeline, CapturePipelineConfig
+from ns_common.layouts.finding import find_captures
+from ns_common.native.device import best_device
 from ns_common.training import Plan
-from quark_cli.runs import best_device, is_run
+from quark_cli.runs import is_run
 from quark_ns.plugin.config import QuarkModelConfig
 from quark_ns.weights import SHIPPED, load_weights
 

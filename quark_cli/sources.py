@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from rich.progress import track
 
+from gs_ns.editing import mesh
+from gs_ns.editing.transform import Similarity
 from gs_ns.formats import format_of, is_splat_file, load_splats
-from gs_ns.motion import Similarity
 from gs_ns.splats import Splats
 from gs_ns.training import ENGINE, trained_cameras
-from ns_common import fusion
 from ns_common.camera import Camera
 from ns_common.errors import UserError
 from ns_common.limits import DEFAULT_SIDE
+from ns_common.native.device import best_device
 from ns_common.rendering import Rendering
 from ns_common.training import State
-from quark_cli.runs import Run, best_device, is_run
+from quark_cli.runs import Run, is_run
 
 if TYPE_CHECKING:
-    from quark_ns.synthesis import Synthesizer
+    from quark_ns.rendering.synthesis import Synthesizer
 
 
 class Placed(NamedTuple):
@@ -61,7 +62,7 @@ class QuarkScene:
     pipeline: Any
 
     def splats(self, polish_steps: int | None = None) -> Placed:
-        from gs_ns.baking import POLISH_STEPS, bake
+        from gs_ns.editing.bake import POLISH_STEPS, bake
 
         if len({camera.time for camera in self._synthesizer.scene.capture.cameras}) > 1:
             print("This scene moves, and splats do not: what moves will blur.")
@@ -78,7 +79,7 @@ class QuarkScene:
 
     @property
     def _own(self) -> Similarity:
-        return np.linalg.inv(self._synthesizer.scene.capture.placement)
+        return np.linalg.inv(self._synthesizer.scene.capture.world_transform)
 
 
 def open_source(
@@ -99,4 +100,4 @@ def open_source(
 
 
 def _fused(draw: Callable[[Camera], Rendering], cameras: list[Camera], detail: int) -> Any:
-    return fusion.fuse(draw, cameras, detail, partial(track, description="Drawing depths"))
+    return mesh.fuse(draw, cameras, detail, partial(track, description="Drawing depths"))

@@ -10,8 +10,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from viser.transforms import SO3
 
+from gs_ns.editing.transform import Similarity, harmonics, moved
 from gs_ns.gaussians import SH_DC, Gaussians
-from gs_ns.motion import Similarity, harmonics, moved
 from ns_common.camera import Camera, central, centres
 
 _RADIUS = 4.0

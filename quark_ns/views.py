@@ -10,9 +10,9 @@ from jaxtyping import Float, UInt8
 
 from ns_common.camera import Camera
 from ns_common.capture import Capture
+from ns_common.capture.photo import Photo
 from ns_common.errors import UserError
-from ns_common.photo import Photo
-from quark_ns.synthesis import Synthesizer
+from quark_ns.rendering.synthesis import Synthesizer
 from quark_ns.weights import SHIPPED
 
 

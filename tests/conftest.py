@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from ns_common.photo import Photo
+from ns_common.capture.photo import Photo
 from ns_common.procedural.courtyard import courtyard, photograph
 from ns_common.procedural.folder import write_folder
 from ns_common.procedural.tracer import trace
-from quark_ns.training import curriculum
+from quark_ns.data import datasets
 
 
 @pytest.fixture(scope="session")
@@ -45,4 +45,4 @@ def film(capture):
 
 @pytest.fixture(autouse=True)
 def small_generated_scenes(monkeypatch):
-    monkeypatch.setattr(curriculum, "_GENERATED", (5, 96, 64))
+    monkeypatch.setattr(datasets, "_GENERATED", (5, 96, 64))

@@ -20,23 +20,23 @@ from torch.overrides import TorchFunctionMode
 
 from benchmarks.gpu import __main__ as gpu_check
 from benchmarks.gpu import agreement, speed
-from gs_ns import adam, adam_cpu, objective
-from gs_ns.corrections import colours
 from gs_ns.raster import cuda
 from gs_ns.recipe import FAST_RECIPE, PoseRefinement, Recipe
-from gs_ns.training import SplatTraining
-from ns_common import gpu, photometric
-from ns_common.toolchain import require_compilers
+from gs_ns.training import SplatTraining, adam, adam_cpu, objective
+from gs_ns.training.corrections import colours
+from ns_common.image import photometric
+from ns_common.native import device
+from ns_common.native.toolchain import require_compilers
 from ns_common.training import Plan
 from quark_ns.cuda import build, kernels
 from quark_ns.network import precision
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
-from quark_ns.scene import Scene
-from quark_ns.synthesis import Synthesizer
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
 from quark_ns.weights import load_weights
-from tests.devices import record_graphs
-from tests.gs_ns import reference
+from tests.support import raster_reference
+from tests.support.devices import record_graphs
 
 ROOT, CPU = Path(__file__).parents[1], torch.device("cpu")
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc") and "CI" not in os.environ, reason="there is no nvcc")
@@ -109,7 +109,7 @@ class NoWaiting(TorchFunctionMode):
 
 @pytest.fixture
 def fake_gpu(monkeypatch):
-    monkeypatch.setattr(gpu, "compiles", lambda tensor: False)
+    monkeypatch.setattr(device, "compiles", lambda tensor: False)
     monkeypatch.setattr(precision, "_has_bfloat16", lambda device: False)
     monkeypatch.setattr(objective, "spare_bytes", lambda device: 1e9)
     return FakeTensorMode(allow_non_fake_inputs=True)
@@ -175,8 +175,8 @@ def cuda_branch(monkeypatch):
     def rasterization(*args, **kwargs):
         bound = inspect.signature(gsplat.rasterization).bind(*args, **kwargs)
         bound.apply_defaults()
-        return reference.rasterization(
-            **{name: bound.arguments[name] for name in inspect.signature(reference.rasterization).parameters}
+        return raster_reference.rasterization(
+            **{name: bound.arguments[name] for name in inspect.signature(raster_reference.rasterization).parameters}
         )
 
     def switch():
@@ -217,7 +217,7 @@ def test_the_fused_functions_compile_whole_and_for_any_size(monkeypatch):
     monkeypatch.setattr(
         torch, "compile", lambda function, **options: compile(function, backend=backend, fullgraph=True, **options)
     )
-    monkeypatch.setattr(gpu, "compiles", lambda tensor: True)
+    monkeypatch.setattr(device, "compiles", lambda tensor: True)
     for height, width in (20, 31), (27, 25), (19, 34), (22, 23):
         given = *torch.rand(2, 3, height, width).clone().unbind(), torch.ones(height, width), torch.tensor(0.2)
         given = [tensor.clone() for tensor in given]

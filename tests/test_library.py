@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 def test_the_manuals_examples_run_without_nerfstudio(tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
     checks = """
-from ns_common.metrics import psnr
+from ns_common.image.metrics import psnr
 assert psnr(view.colour, capture.photos[4].over((0, 0, 0))) > 25 and psnr(picture.colour, view.colour) > 22
 """
     script = "\n".join(["import sys; sys.modules['nerfstudio'] = None", *examples, checks])

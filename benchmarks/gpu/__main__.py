@@ -16,7 +16,7 @@ import torch
 
 from benchmarks.gpu import agreement, building, speed, training
 from ns_common.errors import reported
-from ns_common.toolchain import require_compilers
+from ns_common.native.toolchain import require_compilers
 
 Check = Callable[[torch.device], None]
 

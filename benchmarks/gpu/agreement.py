@@ -8,25 +8,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.scenes import courtyard, eight_sources, random_ldm, scattered
-from gs_ns.adam import Trainable
-from gs_ns.corrections.colours import mapped
 from gs_ns.raster import render_with_backward
 from gs_ns.raster.contract import Options, add_rows
-from ns_common.cpu.workspace import Workspace
-from ns_common.photo import Photo
-from ns_common.photometric import photometric_loss
+from gs_ns.training.adam import Trainable
+from gs_ns.training.corrections.colours import mapped
+from ns_common.capture.photo import Photo
+from ns_common.image.photometric import photometric_loss
+from ns_common.native.workspace import Workspace
 from quark_ns.cuda import kernels
-from quark_ns.ldm import positions
+from quark_ns.data.datasets import Lesson
+from quark_ns.data.sampler import draw_example
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
-from quark_ns.scene import Scene
-from quark_ns.synthesis import Synthesizer
-from quark_ns.training.curriculum import Lesson
+from quark_ns.rendering.ldm import positions
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
 from quark_ns.training.losses import example_loss
 from quark_ns.training.recipe import Recipe
-from quark_ns.training.sampler import draw_example
 from quark_ns.weights import load_weights
+from tests.support.scenes import courtyard, eight_sources, random_ldm, scattered
 
 Results = Iterable[tuple[str, Tensor]]
 

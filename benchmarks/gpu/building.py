@@ -4,9 +4,9 @@ from importlib import import_module
 
 import torch
 
-from benchmarks.scenes import courtyard, scattered
 from gs_ns.raster import render_with_backward
 from quark_ns.cuda.build import library
+from tests.support.scenes import courtyard, scattered
 
 
 def quark(device: torch.device) -> None:

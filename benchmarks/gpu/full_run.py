@@ -18,7 +18,7 @@ _FILES = "train.safetensors", "held-out.safetensors"
 
 
 def save(data: Path, folder: Path) -> None:
-    from benchmarks.harness import read_split
+    from tests.support.commands import read_split
 
     folder.mkdir(parents=True, exist_ok=True)
     for name, capture in zip(_FILES, read_split(data), strict=True):

@@ -6,7 +6,6 @@ from itertools import cycle
 import torch
 
 from benchmarks.figures import median_seconds, report
-from benchmarks.scenes import courtyard, eight_sources, random_ldm, scattered
 from gs_ns.gaussians import Gaussians
 from gs_ns.recipe import Recipe
 from gs_ns.splats import Splats
@@ -16,8 +15,9 @@ from ns_common.training import Plan
 from quark_ns.cuda.kernels import composite
 from quark_ns.network.presets import PRESETS, PresetName
 from quark_ns.network.quark import Quark
-from quark_ns.replay import Replay
-from quark_ns.synthesis import Synthesizer
+from quark_ns.rendering.cuda_graphs import Replay
+from quark_ns.rendering.synthesis import Synthesizer
+from tests.support.scenes import courtyard, eight_sources, random_ldm, scattered
 
 SIZE, MILLION, REPEATS = (1920, 1080), 1_000_000, 20
 

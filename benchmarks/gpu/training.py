@@ -7,21 +7,21 @@ from typing import Any
 
 import torch
 
-from benchmarks.scenes import courtyard
 from gs_ns.recipe import FAST_RECIPE, PoseRefinement
 from gs_ns.recipe import Recipe as SplatRecipe
 from gs_ns.training import SplatTraining
 from ns_common.camera import Camera
 from ns_common.capture import Capture
-from ns_common.metrics import psnr
+from ns_common.image.metrics import psnr
 from ns_common.rendering import BLACK, Rendering
 from ns_common.training import Plan, State
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
-from quark_ns.scene import Scene
-from quark_ns.synthesis import Synthesizer
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
 from quark_ns.training.fine_tuning import FineTuning
 from quark_ns.training.recipe import Recipe as QuarkRecipe
+from tests.support.scenes import courtyard
 
 _HELD_OUT = 8
 

@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from plyfile import PlyParseError
 
+from gs_ns.editing.transform import Similarity
 from gs_ns.formats import compressed, glb, ply, sog, splat
 from gs_ns.gaussians import Gaussians
-from gs_ns.motion import Similarity
 from gs_ns.splats import Splats
 from ns_common.camera import Z_UP_FROM_Y_DOWN
 from ns_common.errors import UserError

@@ -10,9 +10,9 @@ import torch
 from scipy.spatial.transform import Rotation
 from scipy.special import logit
 
+from gs_ns.editing.transform import moved
 from gs_ns.formats.arrays import as_bytes, from_arrays
 from gs_ns.gaussians import MAX_SH_DEGREE, SH_DC, Gaussians
-from gs_ns.motion import moved
 from gs_ns.splats import Splats
 from ns_common.errors import UserError
 from ns_common.limits import require_at_most

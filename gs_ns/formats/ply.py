@@ -11,8 +11,8 @@ from gs_ns.formats import compressed
 from gs_ns.formats.arrays import from_arrays
 from gs_ns.splats import Splats
 from ns_common.errors import UserError
+from ns_common.layouts.ply import read_ply, vertex_count
 from ns_common.limits import require_at_most
-from ns_common.ply import read_ply, vertex_count
 
 _ANTIALIASED = "SplatRenderMode: mip"
 

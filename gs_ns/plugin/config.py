@@ -9,9 +9,9 @@ import torch
 from gs_ns import budget
 from gs_ns.plugin.model import SplatModel
 from gs_ns.recipe import Recipe
-from ns_common import team
 from ns_common.capture import Capture
 from ns_common.host.model import EngineModelConfig
+from ns_common.training import distributed
 
 
 @dataclass
@@ -28,7 +28,9 @@ class SplatModelConfig(Recipe, EngineModelConfig):
         prebuilt = find_spec("gsplat.csrc")
         if prebuilt is None or prebuilt.origin is None:
             super().check_gpu()
-        if team.size() > 1:  # gsplat empties its build folder, so each machine's first process builds alone.
+        if (
+            distributed.world_size() > 1
+        ):  # gsplat empties its build folder, so each machine's first process builds alone.
             if torch.cuda.current_device() == 0:
                 import_module("gsplat.cuda._backend")
-            team.largest(0)
+            distributed.maximum(0)

@@ -12,9 +12,9 @@ from gs_ns.raster import render
 from gs_ns.training import ENGINE, SplatTraining
 from ns_common.camera import Camera
 from ns_common.capture import Capture
-from ns_common.cpu.workspace import Workspace
 from ns_common.errors import UserError
 from ns_common.host.model import EngineModel, as_outputs
+from ns_common.native.workspace import Workspace
 from ns_common.rendering import Colour, Rendering
 from ns_common.training import Plan, State
 

@@ -3,7 +3,7 @@
 from gs_ns.gaussians import Gaussians
 from gs_ns.raster.contract import Backward, Options
 from ns_common.camera import Camera
-from ns_common.cpu.workspace import Workspace
+from ns_common.native.workspace import Workspace
 from ns_common.rendering import BLACK, Colour, Rendering
 
 _PLAIN = Options()

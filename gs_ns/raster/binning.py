@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gs_ns.raster.layout import DEPTH, FIRST_PAIR, ROW_BITS, tile_box
-from ns_common.cpu.kernel import inline, jobs_for, parallel
-from ns_common.cpu.memory import stack
-from ns_common.cpu.workspace import Workspace
 from ns_common.errors import UserError
+from ns_common.native.addressing import stack
+from ns_common.native.kernel import inline, jobs_for, parallel
+from ns_common.native.workspace import Workspace
 
 _JOB_SIZE = 8192
 _DIGIT_BITS = 8

@@ -32,9 +32,9 @@ from gs_ns.raster.layout import (
     Y,
     reach,
 )
-from ns_common.cpu.kernel import inline, parallel
-from ns_common.cpu.memory import gather_rows, load, prefetch, push_bytes, stack, store
-from ns_common.cpu.simd import (
+from ns_common.native.addressing import gather_rows, load, prefetch, push_bytes, stack, store
+from ns_common.native.kernel import inline, parallel
+from ns_common.native.simd import (
     LANES,
     Mask,
     Vec,

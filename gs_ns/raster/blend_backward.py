@@ -22,9 +22,9 @@ from gs_ns.raster.layout import (
     TILE_WIDTH,
     tile_box,
 )
-from ns_common.cpu.kernel import inline, parallel
-from ns_common.cpu.memory import load, prefetch, stack, store, store_sums
-from ns_common.cpu.simd import LANES, fill, lowest_bit, where
+from ns_common.native.addressing import load, prefetch, stack, store, store_sums
+from ns_common.native.kernel import inline, parallel
+from ns_common.native.simd import LANES, fill, lowest_bit, where
 
 # A block's state: the gradients of red, green, blue and summed depth, what lies behind, and the transmittance.
 _D_DEPTH, _BEHIND, _CLEAR, _STATE = (index * LANES for index in range(3, 7))

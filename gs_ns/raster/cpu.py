@@ -15,9 +15,9 @@ from gs_ns.raster.geometry import pack_view
 from gs_ns.raster.layout import ALPHA_PLANE, DEPTH_PLANE, MOMENTS_SIZE, PLANES, SPLAT_SIZE, TILE_HEIGHT, TILE_WIDTH
 from gs_ns.raster.splats import JOB_SIZE, cull, to_splats, to_splats_backward
 from ns_common.camera import Camera
-from ns_common.cpu.kernel import jobs_for
-from ns_common.cpu.simd import LANES
-from ns_common.cpu.workspace import Workspace
+from ns_common.native.kernel import jobs_for
+from ns_common.native.simd import LANES
+from ns_common.native.workspace import Workspace
 from ns_common.rendering import Colour, Rendering
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from gs_ns.gaussians import Gaussians
 from gs_ns.raster.contract import BLUR, GSPLAT_TILE, Backward, Gradients, Options
 from ns_common.camera import Camera
-from ns_common.gpu import upload
+from ns_common.native.device import upload
 from ns_common.rendering import Colour, Rendering
 
 

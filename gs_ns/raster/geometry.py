@@ -7,9 +7,9 @@ import numpy as np
 
 from gs_ns.raster.contract import BLUR, FRUSTUM_MARGIN, RADIUS_SIGMAS, Options
 from ns_common.camera import Camera
-from ns_common.cpu.kernel import inline
-from ns_common.cpu.memory import gather_rows
-from ns_common.cpu.simd import Vec, Vec3, ceil, exp2, fill, maximum, minimum, sqrt, where
+from ns_common.native.addressing import gather_rows
+from ns_common.native.kernel import inline
+from ns_common.native.simd import Vec, Vec3, ceil, exp2, fill, maximum, minimum, sqrt, where
 
 LOG2_E = 1 / math.log(2)
 

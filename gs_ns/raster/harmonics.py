@@ -9,10 +9,10 @@ import numpy as np
 
 from gs_ns.gaussians import MAX_SH_DEGREE, SH_DC
 from gs_ns.raster.geometry import add, dot, scaled
-from ns_common.cpu import simd
-from ns_common.cpu.kernel import inline
-from ns_common.cpu.memory import gather_rows, load, stack, store, store_rows
-from ns_common.cpu.simd import LANES, Vec3, fill, maximum, where
+from ns_common.native import simd
+from ns_common.native.addressing import gather_rows, load, stack, store, store_rows
+from ns_common.native.kernel import inline
+from ns_common.native.simd import LANES, Vec3, fill, maximum, where
 
 _COEFFICIENTS = (MAX_SH_DEGREE + 1) ** 2
 

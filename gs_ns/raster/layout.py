@@ -7,8 +7,8 @@ covers. A *splat* is a projected Gaussian, and a *pair* is a splat in a tile.
 import numpy as np
 
 from gs_ns.raster.contract import MIN_ALPHA
-from ns_common.cpu.kernel import inline
-from ns_common.cpu.simd import LANES, Vec, log2_bound
+from ns_common.native.kernel import inline
+from ns_common.native.simd import LANES, Vec, log2_bound
 
 BLOCK_WIDTH = 4
 BLOCK_HEIGHT = LANES // BLOCK_WIDTH

@@ -19,9 +19,9 @@ from gs_ns.raster.geometry import (
 )
 from gs_ns.raster.harmonics import shade, shade_backward
 from gs_ns.raster.layout import BLOCK_HEIGHT, BLOCK_WIDTH, MOMENTS, MOMENTS_SIZE, RED, SPLAT_SIZE, reach
-from ns_common.cpu.kernel import inline, parallel
-from ns_common.cpu.memory import gather_rows, load, prefetch, stack, store, store_first, store_rows
-from ns_common.cpu.simd import LANES, Vec, ceil, fill, floor, maximum, minimum, sqrt, where
+from ns_common.native.addressing import gather_rows, load, prefetch, stack, store, store_first, store_rows
+from ns_common.native.kernel import inline, parallel
+from ns_common.native.simd import LANES, Vec, ceil, fill, floor, maximum, minimum, sqrt, where
 
 JOB_SIZE = 4096
 _FALL = 0.5 * LOG2_E

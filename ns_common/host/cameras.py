@@ -8,8 +8,8 @@ import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
 
 from ns_common.camera import FLIP_Y_Z, Camera
+from ns_common.capture.lens import NO_360, Lens
 from ns_common.errors import UserError
-from ns_common.lens import NO_360, Lens
 from ns_common.limits import require_at_most
 
 

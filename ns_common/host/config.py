@@ -13,11 +13,11 @@ from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
 
 from ns_common.errors import UserError, reported, require_within
-from ns_common.host import checkpoint
 from ns_common.host.config_file import write_config
-from ns_common.host.launching import launched_by_torchrun
 from ns_common.host.pipeline import CapturePipelineConfig
 from ns_common.host.trainer import EngineTrainer
+from ns_common.training import checkpoint
+from ns_common.training.distributed import launched_by_torchrun
 
 LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
 THUMBNAILS = 128

@@ -15,14 +15,14 @@ from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataPars
 from tyro.conf import Suppress
 
 from ns_common.capture import Capture
-from ns_common.consistency import check_points
+from ns_common.capture.checks import check_points
+from ns_common.capture.photo_cache import PhotoCache
 from ns_common.errors import require_within
 from ns_common.host.dataset import CaptureDataset
-from ns_common.host.layouts.finding import split_captures
 from ns_common.host.parsing import parse
+from ns_common.layouts.finding import split_captures
 from ns_common.lazy import LazySequence
 from ns_common.limits import DEFAULT_SIDE
-from ns_common.photo_cache import PhotoCache
 from ns_common.rendering import BLACK, Colour
 
 _PARSED_CAPTURES = 64

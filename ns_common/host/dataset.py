@@ -11,13 +11,13 @@ from nerfstudio.data.datasets.base_dataset import InputDataset
 from torch import Tensor
 
 from ns_common.capture import Capture
-from ns_common.depth import read_depth
+from ns_common.capture.depth import read_depth
+from ns_common.capture.photo import Photo, check_photo, read_photo
+from ns_common.capture.photo_cache import PhotoCache
 from ns_common.errors import reported
 from ns_common.host.cameras import check_camera, from_nerfstudio, to_nerfstudio
-from ns_common.host.layouts.listing import GREY
+from ns_common.layouts.readers.listing import GREY
 from ns_common.lazy import LazySequence
-from ns_common.photo import Photo, check_photo, read_photo
-from ns_common.photo_cache import PhotoCache
 from ns_common.rendering import Colour
 
 

@@ -18,10 +18,10 @@ from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.errors import UserError, reported
 from ns_common.host.cameras import from_nerfstudio
-from ns_common.host.icons import read_icons_once
-from ns_common.host.viewing import ViewerSetup
+from ns_common.host.viewer.icons import read_icons_once
+from ns_common.host.viewer.setup import ViewerSetup
+from ns_common.native.toolchain import require_compilers
 from ns_common.rendering import BLACK, Colour, Rendering
-from ns_common.toolchain import require_compilers
 from ns_common.training import Plan, State, Training
 
 

@@ -14,7 +14,7 @@ from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataPars
 
 from ns_common.errors import UserError
 from ns_common.host.cameras import lenses_of
-from ns_common.host.layouts.parser import LayoutParser
+from ns_common.host.parser import LayoutParser
 from ns_common.limits import require_at_most
 
 _NAMED_FILES = 5

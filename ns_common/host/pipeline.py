@@ -16,12 +16,11 @@ from torchvision.utils import save_image
 
 from ns_common.capture import Capture
 from ns_common.errors import UserError, reported
-from ns_common.host import checkpoint
 from ns_common.host.datamanager import CaptureDataManager, CaptureDataManagerConfig
 from ns_common.host.model import EngineModel, EngineModelConfig
-from ns_common.metrics import Image, PixelMask, psnr, ssim
-from ns_common.perceptual import load_lpips
-from ns_common.training import Plan, State
+from ns_common.image.metrics import Image, PixelMask, psnr, ssim
+from ns_common.image.perceptual import load_lpips
+from ns_common.training import Plan, State, checkpoint
 
 _GLANCED = 2
 

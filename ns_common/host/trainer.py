@@ -17,14 +17,12 @@ from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils.rich_utils import CONSOLE
 from torch import Tensor
 
-from ns_common import team
 from ns_common.errors import UserError, reported
-from ns_common.history import History
-from ns_common.host import checkpoint
-from ns_common.host.launching import join
 from ns_common.host.pipeline import CapturePipeline
-from ns_common.host.viewing import FairLock
-from ns_common.training import Plan
+from ns_common.host.viewer.setup import FairLock
+from ns_common.training import Plan, checkpoint, distributed
+from ns_common.training.distributed import join
+from ns_common.training.history import History
 
 _LONGEST_WAIT = 10.0
 """Seconds between the viewer's redraws."""
@@ -37,9 +35,9 @@ class EngineTrainer(Trainer):
         if not torch.cuda.is_available():
             config.machine.device_type = "cpu"
         local_rank, own = join(config.machine.device_type, local_rank), deepcopy(config)
-        if team.rank():
+        if distributed.rank():
             own.vis, own.logging.local_writer.enable = "none", False
-        super().__init__(own, local_rank, team.size())
+        super().__init__(own, local_rank, distributed.world_size())
         self._given = config
         self.train_lock: Any = FairLock()
         self._signalled = 0
@@ -57,17 +55,17 @@ class EngineTrainer(Trainer):
         state = None if resumed is None else checkpoint.read(resumed, self.pipeline.model.ENGINE)
         data.check()
         self.pipeline.check_capture(state or {})
-        if team.largest(done := state["steps_done"] if state else -1) != -team.largest(-done):
+        if distributed.maximum(done := state["steps_done"] if state else -1) != -distributed.maximum(-done):
             raise UserError("The processes found different checkpoints. Every machine needs the same --load-dir.")
         if (steps := self._given.max_num_iterations) is None:
             steps = self.pipeline.model.config.steps_for(data.train_dataset.capture)
         self._given.max_num_iterations = self.config.max_num_iterations = steps
         self._plan = Plan(steps, self.config.machine.seed)
         self.pipeline.open(self._plan, state)
-        if team.rank() == 0:
+        if distributed.rank() == 0:
             self._given.write()
             self._history = History(self.base_dir, resumed and resumed.parents[1], max(0, done))
-            processes = f" in {team.size()} processes" if team.size() > 1 else ""
+            processes = f" in {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
             print(f"Training on {self.device}{processes} with {data.summary()}")
         return Optimizers({}, {})
 
@@ -88,7 +86,7 @@ class EngineTrainer(Trainer):
     def train(self) -> None:
         # The base class takes max_num_iterations for the number of steps still to go.
         self.config.max_num_iterations = self._plan.steps - self._start_step
-        if team.rank():
+        if distributed.rank():
             with self._stopping_on_signals():
                 self._follow()
         elif self.config.max_num_iterations > 0:
@@ -112,7 +110,7 @@ class EngineTrainer(Trainer):
     def _step(self) -> Tensor:
         """A signal to any process stops them all after the same step."""
         loss = self.pipeline.model.engine.step()
-        self._stopped_by = team.largest(self._signalled) or None
+        self._stopped_by = distributed.maximum(self._signalled) or None
         return loss
 
     def _update_viewer_state(self, step: int) -> None:
@@ -153,7 +151,9 @@ class EngineTrainer(Trainer):
 
         def stop(number: int, _: Any) -> None:
             # A launcher passes on the Ctrl-C that its processes have had already.
-            if (self._signalled and team.size() == 1) or (self.training_state == "completed" and self._is_saved()):
+            if (self._signalled and distributed.world_size() == 1) or (
+                self.training_state == "completed" and self._is_saved()
+            ):
                 raise SystemExit(128 + number)
             self._signalled = number
             if self.training_state == "paused":

@@ -7,7 +7,7 @@ import torch
 
 from ns_common.camera import Camera, look_at
 from ns_common.capture import Capture
-from ns_common.photo import Photo
+from ns_common.capture.photo import Photo
 from ns_common.procedural import shapes
 from ns_common.procedural.shapes import BOX, CYLINDER, SPHERE, Material, solid
 from ns_common.procedural.tracer import trace

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from ns_common.camera import Camera
 from ns_common.capture import Capture
-from ns_common.photo import Photo
+from ns_common.capture.photo import Photo
 from ns_common.procedural.pictures import SIDE, stack_pictures
 from ns_common.procedural.tracer import trace
 from ns_common.procedural.worlds import SKY_DISTANCE, log_uniform, random_rig, random_world

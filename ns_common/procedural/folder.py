@@ -5,7 +5,7 @@ from pathlib import Path
 from PIL import Image
 
 from ns_common.capture import Capture
-from ns_common.transforms_file import frame_entry, write_transforms
+from ns_common.layouts.writing import frame_entry, write_transforms
 
 
 def write_folder(capture: Capture, folder: Path) -> None:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from ns_common.cpu.kernel import inline
+from ns_common.native.kernel import inline
 
 SIDE = 256
 _LEVELS = 7

@@ -2,7 +2,7 @@
 
 import math
 
-from ns_common.cpu.kernel import inline
+from ns_common.native.kernel import inline
 from ns_common.procedural.shapes import BRICKS, MARBLE, STRIPES, TILES, WOOD
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from ns_common.camera import Camera
-from ns_common.cpu.kernel import inline, jobs_for, parallel
+from ns_common.native.kernel import inline, jobs_for, parallel
 from ns_common.procedural import shapes
 from ns_common.procedural.pictures import Pictures, look_up, stack_pictures
 from ns_common.procedural.textures import noise, texture

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from PIL import Image
 from rich.progress import track
 
-from ns_common.history import read_history
+from ns_common.training.history import read_history
 from quark_cli.runs import Run
 
 LARGEST_ERROR = 0.25

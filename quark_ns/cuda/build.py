@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from ns_common.errors import UserError
-from ns_common.toolchain import cxx, require_compilers
+from ns_common.native.toolchain import cxx, require_compilers
 
 _SOURCES = Path(__file__).parent
 _COMMON = ["-std=c++17", "-O3", "-shared"]

@@ -10,10 +10,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from quark_ns.cuda.build import library
-from quark_ns.ldm import LayeredDepthMap, Layers
-from quark_ns.replay import fed
-from quark_ns.sources import MAX_VIEWS, SourceViews
-from quark_ns.textures import Texture
+from quark_ns.rendering.cuda_graphs import fed
+from quark_ns.rendering.ldm import LayeredDepthMap, Layers
+from quark_ns.sources.pyramids import Texture
+from quark_ns.sources.source_views import MAX_VIEWS, SourceViews
 
 WEIGHTINGS, MATCH_FEATURES, VIEW_FEATURES, MAX_QUANTILES = 4, 9, 3, 16
 CHANNELS = 32

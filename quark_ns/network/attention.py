@@ -8,9 +8,9 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from quark_ns.cuda import kernels
-from quark_ns.ldm import Layers
 from quark_ns.network.blocks import ConvBlock, LayerBlock, Norm, Volume, as_images
 from quark_ns.network.reprojection import Warps, back_project
+from quark_ns.rendering.ldm import Layers
 
 Queries = Float[Tensor, "layers height width heads channels"]
 

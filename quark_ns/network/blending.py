@@ -7,14 +7,14 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from quark_ns.cuda.kernels import VIEW_FEATURES, disagreement
-from quark_ns.ldm import Layers, cell_centres, project, resize
 from quark_ns.network.blocks import FromPlanes, ToPlanes, as_images, as_volume, compressed
 from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Prior
 from quark_ns.network.prior import fed_step
 from quark_ns.network.refinement import Surface
-from quark_ns.replay import fed
-from quark_ns.sources import FEATHER, SCALE_PENALTY, SourceViews
+from quark_ns.rendering.cuda_graphs import fed
+from quark_ns.rendering.ldm import Layers, cell_centres, project, resize
+from quark_ns.sources.source_views import FEATHER, SCALE_PENALTY, SourceViews
 
 PerView = Float[Tensor, "views channels height width"]
 

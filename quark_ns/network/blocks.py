@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from quark_ns.ldm import resize
+from quark_ns.rendering.ldm import resize
 
 Volume = Float[Tensor, "layers height width channels"]
 Images = Float[Tensor, "n channels height width"]

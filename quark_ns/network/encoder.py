@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from quark_ns.ldm import cell_centres
 from quark_ns.network.blocks import ConvBlock, as_images, as_volume
 from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Grid, Preset
-from quark_ns.textures import Texture
+from quark_ns.rendering.ldm import cell_centres
+from quark_ns.sources.pyramids import Texture
 
 Pyramid = Sequence[Float[Tensor, "views height width channels"]]
 """Coarsest first: level k has a zoom of 2ᵏ."""

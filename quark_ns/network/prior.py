@@ -8,9 +8,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from quark_ns.cuda import kernels
-from quark_ns.ldm import Layers, cell_centres
-from quark_ns.replay import fed
-from quark_ns.sources import SourceViews
+from quark_ns.rendering.cuda_graphs import fed
+from quark_ns.rendering.ldm import Layers, cell_centres
+from quark_ns.sources.source_views import SourceViews
 
 _LEAST_COST = 0.005
 _TYPICAL_LOG_COST = -3.0

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from quark_ns.ldm import LayeredDepthMap, Layers, positions, resize
 from quark_ns.network.attention import Fusion, Query, Updates
 from quark_ns.network.blending import Blending
 from quark_ns.network.blocks import (
@@ -23,8 +22,9 @@ from quark_ns.network.prior import Belief
 from quark_ns.network.refinement import Layering, Narrowing
 from quark_ns.network.reprojection import Warps, render_to_views
 from quark_ns.network.sweep import Evidence, Sweep
-from quark_ns.replay import fed
-from quark_ns.sources import SourceViews
+from quark_ns.rendering.cuda_graphs import fed
+from quark_ns.rendering.ldm import LayeredDepthMap, Layers, positions, resize
+from quark_ns.sources.source_views import SourceViews
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from quark_ns.cuda.kernels import MATCH_FEATURES, quantiles
-from quark_ns.ldm import Layers
 from quark_ns.network.blocks import FromPlanes, PlainBlock, ToPlanes, Volume, Wider, compressed, enlarged
 from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Prior
 from quark_ns.network.prior import Belief, Matches, fed_step, match, windowed
-from quark_ns.renderer import FOCUS_BANDS
-from quark_ns.sources import SourceViews
+from quark_ns.rendering.ldm import Layers
+from quark_ns.rendering.renderer import FOCUS_BANDS
+from quark_ns.sources.source_views import SourceViews
 
 _FLATTENING = 0.7
 """The first round draws from the sweep's probability to this power, so that it misses no lesser peak."""

@@ -8,9 +8,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from quark_ns.cuda import kernels
-from quark_ns.ldm import Layers, project, transmittances
 from quark_ns.network.blocks import Images, Volume, as_images, as_volume
 from quark_ns.network.presets import Grid
+from quark_ns.rendering.ldm import Layers, project, transmittances
 
 Warps = Float[Tensor, "views 3 4"]
 

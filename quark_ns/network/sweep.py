@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import nn
 
 from quark_ns.cuda.kernels import MATCH_FEATURES
-from quark_ns.ldm import Layers, cell_centres, resize
 from quark_ns.network.blocks import (
     FromPlanes,
     Norm,
@@ -26,8 +25,9 @@ from quark_ns.network.blocks import (
 from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Grid, Preset, Prior
 from quark_ns.network.prior import Belief, match, to_layers
-from quark_ns.replay import fed
-from quark_ns.sources import SourceViews
+from quark_ns.rendering.cuda_graphs import fed
+from quark_ns.rendering.ldm import Layers, cell_centres, resize
+from quark_ns.sources.source_views import SourceViews
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Sweep(nn.Module):
         matches = match(sources, positions)
         probability = matches.logits.softmax(0)
         beyond = compressed(16 * (positions - fed(sources, partial(_rough_positions, size)).clamp(0, 1)))
-        counts = fed(sources, partial(_landmarks, positions.shape))
+        counts = fed(sources, partial(_sparse_points, positions.shape))
         hints = torch.stack([2 * probability.sqrt(), probability.cumsum(0) - 0.5, (16 * counts).log1p_(), beyond], 1)
         with mixed_precision(positions.device):
             volume = self.costs(matches.relative.view(self.layers, -1, *size))
@@ -92,10 +92,10 @@ def _rough_positions(size: Grid, sources: SourceViews) -> np.ndarray:
     return sources.frustum.position(1 / sources.surface.seen_by(sources.frustum.camera.resized(*size[::-1])))
 
 
-def _landmarks(size: tuple[int, ...], sources: SourceViews) -> Layers:
-    """How many landmarks lie at each voxel."""
+def _sparse_points(size: tuple[int, ...], sources: SourceViews) -> Layers:
+    """How many sparse points lie at each voxel."""
     shape = np.array(size)[:, None]
-    points = (sources.frustum.locate(sources.landmarks)[::-1] * shape - 0.5).clip(0, shape - 1 - 1e-6)
+    points = (sources.frustum.locate(sources.sparse_points)[::-1] * shape - 0.5).clip(0, shape - 1 - 1e-6)
     low, strides = points.astype(int), np.array([size[1] * size[2], size[2], 1])
     beyond, first = (points - low).astype(np.float32), torch.from_numpy(np.einsum("i,in->n", strides, low))
     shares, counts = (1 - beyond, beyond), torch.zeros(math.prod(size))

@@ -8,9 +8,9 @@ from nerfstudio.viewer.viewer_elements import ViewerText
 from torch import Tensor
 from viser import ViserServer
 
-from quark_ns.frustum import Frustum
-from quark_ns.ldm import LayeredDepthMap
-from quark_ns.sources import SourceViews
+from quark_ns.rendering.ldm import LayeredDepthMap
+from quark_ns.sources.frustum import Frustum
+from quark_ns.sources.source_views import SourceViews
 
 _SIDE = 3
 _MIDDLE = 4

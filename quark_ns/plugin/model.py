@@ -16,13 +16,13 @@ from ns_common.host.model import EngineModel, as_outputs
 from ns_common.rendering import Colour, Rendering
 from ns_common.training import Plan, State
 from quark_ns.cuda.build import library
+from quark_ns.data.datasets import ManyScenes
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
 from quark_ns.plugin.inspection import Readout, contact_sheet, cropped, single_layer
-from quark_ns.renderer import render
-from quark_ns.scene import Scene
-from quark_ns.synthesis import Synthesizer
-from quark_ns.training.curriculum import ManyScenes
+from quark_ns.rendering.renderer import render
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
 from quark_ns.training.fine_tuning import FineTuning
 from quark_ns.training.training import ENGINE, QuarkTraining
 from quark_ns.weights import SHIPPED, load_weights

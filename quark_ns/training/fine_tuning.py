@@ -7,17 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ns_common import team
+from ns_common.capture.sparse_points import Points
 from ns_common.errors import UserError
-from ns_common.landmarks import Points
-from ns_common.metrics import psnr
+from ns_common.image.metrics import psnr
 from ns_common.rendering import BLACK
-from ns_common.training import Plan, State
+from ns_common.training import Plan, State, distributed
+from quark_ns.data.datasets import Curriculum, ManyScenes, Mixture, OneScene
 from quark_ns.network.quark import Quark
-from quark_ns.scene import Scene
-from quark_ns.survey import DepthMap, agreement, depth_maps, spread_views
-from quark_ns.synthesis import Synthesizer
-from quark_ns.training.curriculum import Curriculum, ManyScenes, Mixture, OneScene
+from quark_ns.rendering.depth_maps import DepthMap, agreement, depth_maps, spread_views
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
 from quark_ns.training.recipe import Recipe
 from quark_ns.training.training import QuarkTraining
 
@@ -59,7 +58,7 @@ class FineTuning(QuarkTraining):
 
     def step(self) -> Tensor:
         wanted = not self.scene.surfaces and self.recipe.survey and self.network.preset.prior
-        if wanted and (surfaces := team.from_leader(self._survey)):
+        if wanted and (surfaces := distributed.broadcast(self._survey)):
             self.scene = self._bare.with_surfaces(surfaces)
             self.curriculum = self._lessons(self.recipe, self.plan)
         loss = super().step()

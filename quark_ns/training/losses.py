@@ -4,18 +4,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ns_common.cpu.workspace import Workspace
-from ns_common.gpu import upload
-from ns_common.metrics import Image, masked_mean
-from ns_common.perceptual import Lpips
-from ns_common.photometric import photometric_loss
+from ns_common.image.metrics import Image, masked_mean
+from ns_common.image.perceptual import Lpips
+from ns_common.image.photometric import photometric_loss
+from ns_common.native.device import upload
+from ns_common.native.workspace import Workspace
 from ns_common.rendering import BLACK
+from quark_ns.data.sampler import Example
 from quark_ns.network.prior import Belief, compared_with_first
 from quark_ns.network.quark import Encoded, Quark
-from quark_ns.renderer import render
-from quark_ns.sources import SourceViews
+from quark_ns.rendering.renderer import render
+from quark_ns.sources.source_views import SourceViews
 from quark_ns.training.recipe import Recipe
-from quark_ns.training.sampler import Example
 
 COLOUR_WEIGHT = 10.0
 _DEPTH_WEIGHT = 0.1

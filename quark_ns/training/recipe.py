@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ns_common.errors import require_within
-from quark_ns.sources import MAX_VIEWS
+from quark_ns.sources.source_views import MAX_VIEWS
 
 STEPS, PAPER_STEPS = 3000, 600_000
 

@@ -7,16 +7,15 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from ns_common import team
 from ns_common.errors import UserError
-from ns_common.perceptual import load_lpips
-from ns_common.training import Plan, State
+from ns_common.image.perceptual import load_lpips
+from ns_common.training import Plan, State, distributed
+from quark_ns.data.datasets import Curriculum
+from quark_ns.data.sampler import draw_example
 from quark_ns.network.presets import BY_TITLE
 from quark_ns.network.quark import Quark
-from quark_ns.training.curriculum import Curriculum
 from quark_ns.training.losses import example_loss
 from quark_ns.training.recipe import Recipe
-from quark_ns.training.sampler import draw_example
 from quark_ns.training.soap import Soap
 
 ENGINE = "quark-ldm"
@@ -34,8 +33,10 @@ class QuarkTraining:
         self, network: Quark, curriculum: Curriculum, recipe: Recipe, plan: Plan, state: State | None = None
     ) -> None:
         recipe.check()
-        if recipe.batch < team.size():
-            raise UserError(f"A batch of {recipe.batch} cannot be shared by {team.size()} processes. Raise batch.")
+        if recipe.batch < distributed.world_size():
+            raise UserError(
+                f"A batch of {recipe.batch} cannot be shared by {distributed.world_size()} processes. Raise batch."
+            )
         self.network, self.recipe, self.plan, self.curriculum = network, recipe, plan, curriculum
         self._learner = deepcopy(network)
         self._parameters = _learning(self._learner)
@@ -44,7 +45,7 @@ class QuarkTraining:
             if recipe.optimizer == "soap"
             else torch.optim.AdamW(self._parameters, betas=_ADAM_BETAS, fused=True)
         )
-        self._map = _side_by_side(-(-recipe.batch // team.size())) if network.start.is_cpu else map
+        self._map = _side_by_side(-(-recipe.batch // distributed.world_size())) if network.start.is_cpu else map
         self.steps_done = 0
         if state is not None:
             stored = state["preset"], state["optimizer_name"], len(state["optimizer"]["param_groups"][0]["params"])
@@ -58,7 +59,7 @@ class QuarkTraining:
     def step(self) -> Tensor:
         step, recipe, plan = self.steps_done + 1, self.recipe, self.plan
         scale = recipe.scale_at(step, plan.steps)
-        numbers = team.my_share(team.batch_numbers(step, recipe.batch))
+        numbers = distributed.shard(distributed.batch_numbers(step, recipe.batch))
         lessons = {number: self.curriculum.lesson(number, scale) for number in numbers}
         lpips = load_lpips(self.network.start.device) if recipe.uses_lpips(step, plan.steps) else None
 
@@ -80,7 +81,7 @@ class QuarkTraining:
         loss, gradient = self.network.start.new_zeros(()), self.network.start.new_zeros(sum(sizes))
         for own_loss, own_gradient in self._map(learn, numbers):
             loss, gradient = loss + own_loss / recipe.batch, gradient + own_gradient / recipe.batch
-        team.add_up(loss, gradient)
+        distributed.all_reduce_sum(loss, gradient)
         parts = gradient.split(sizes)
         for parameter, part in zip(self._parameters, parts, strict=True):
             parameter.grad = part.view_as(parameter)

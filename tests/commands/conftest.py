@@ -7,8 +7,8 @@ import pytest
 from nerfstudio.configs.base_config import writer  # Imported directly, it fails on a cycle.
 from playwright.sync_api import sync_playwright
 
-from benchmarks.harness import train
 from quark_cli import commands
+from tests.support.commands import train
 
 STEPS = {"quark-gs": 700, "quark-ldm": 20}
 

@@ -9,13 +9,13 @@ import pytest
 import torch
 from scipy.spatial import KDTree
 
-from benchmarks.node_tools import splat_transform
 from gs_ns.formats import load_splats
-from ns_common.metrics import psnr
+from ns_common.image.metrics import psnr
 from ns_common.procedural.courtyard import courtyard
 from ns_common.procedural.folder import write_folder
 from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK
+from tests.support.node_tools import splat_transform
 
 
 def scores(splats, capture, views=(0, 8, 16)):

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from ns_common.history import read_history
 from ns_common.procedural.folder import write_folder
+from ns_common.training.history import read_history
 from quark_cli import commands
 from quark_cli.runs import Run
 from tests.commands.test_export import evaluated

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from plyfile import PlyData
 
-from benchmarks.harness import evaluate, run
-from benchmarks.independent_renderer import score_ply
+from tests.support.commands import evaluate, run
+from tests.support.independent_renderer import score_ply
 
 
 def psnr(a, b):

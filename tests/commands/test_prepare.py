@@ -10,9 +10,9 @@ from PIL import ExifTags, Image, ImageFilter
 from pillow_heif import register_heif_opener
 from scipy.spatial import procrustes
 
-from benchmarks.harness import read_split
 from ns_common.camera import centres
 from ns_common.procedural.courtyard import photograph
+from tests.support.commands import read_split
 
 
 @pytest.fixture(scope="module")

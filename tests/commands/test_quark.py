@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from ns_common.host.datamanager import CaptureDataManagerConfig
-from ns_common.metrics import psnr
+from ns_common.image.metrics import psnr
 from ns_common.procedural.folder import write_folder
 from ns_common.rendering import BLACK
+from quark_ns.data import datasets
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
-from quark_ns.training import curriculum
 from quark_ns.weights import SHIPPED, load_weights, save_weights
 
 
@@ -119,12 +119,10 @@ def test_render_refuses_bad_flags(in_process, capture_folder, tmp_path, monkeypa
 def test_training_across_captures_scores_whole_captures_that_it_never_reads(
     ns_train, in_process, capture, tmp_path, monkeypatch
 ):
-    root, trained_on, visit = tmp_path / "root", set(), curriculum.neighbourhood
+    root, trained_on, visit = tmp_path / "root", set(), datasets.neighbourhood
     for index, name in enumerate(["1K/a", "1K/b", "2K/c", "2K/d"]):
         write_folder(capture.subset(range(index, index + 9)), root / name)
-    monkeypatch.setattr(
-        curriculum, "neighbourhood", lambda one, *rest: trained_on.add(one.names[0]) or visit(one, *rest)
-    )
+    monkeypatch.setattr(datasets, "neighbourhood", lambda one, *rest: trained_on.add(one.names[0]) or visit(one, *rest))
 
     flags = "--pipeline.datamanager.held-out-captures", "1K/b", "2K/d", "--pipeline.datamanager.photo-memory", 1e-4
     config = ns_train("quark-ldm", 10, *flags, "--pipeline.model.crop", 32, data=root).with_name("config.yml")

@@ -14,12 +14,12 @@ import torch
 from PIL import Image
 
 from benchmarks.endurance import kills
-from benchmarks.harness import read_split
 from gs_ns.formats import load_splats
-from ns_common.host import checkpoint
 from ns_common.host.trainer import EngineTrainer
 from ns_common.procedural.folder import write_folder
+from ns_common.training import checkpoint
 from tests.commands.test_export import evaluated
+from tests.support.commands import read_split
 
 STORED = Path(__file__).with_name("format-1.tar.xz")
 

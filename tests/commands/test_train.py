@@ -9,8 +9,8 @@ import yaml
 from nerfstudio.utils import writer
 
 from gs_ns import budget
-from ns_common.history import read_history
-from ns_common.host.checkpoint import list_checkpoints
+from ns_common.training.checkpoint import list_checkpoints
+from ns_common.training.history import read_history
 from quark_ns.cuda.build import library
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from gs_ns import adam, adam_cpu
-from gs_ns.adam import Trainable
-from tests.gs_ns.reference import random_scene
+from gs_ns.training import adam, adam_cpu
+from gs_ns.training.adam import Trainable
+from tests.support.raster_reference import random_scene
 
 
 @pytest.fixture(params=["numba", "the CUDA branch"], autouse=True)

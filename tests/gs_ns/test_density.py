@@ -5,13 +5,13 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from gs_ns.adam import Trainable
-from gs_ns.density import Change, Statistics, densify
 from gs_ns.gaussians import Gaussians, logit
 from gs_ns.raster.contract import Gradients
 from gs_ns.recipe import Recipe
+from gs_ns.training.adam import Trainable
+from gs_ns.training.density import Change, Statistics, densify
 from ns_common.camera import Camera
-from ns_common.cpu.workspace import Workspace
+from ns_common.native.workspace import Workspace
 
 EXTENT = 5.0
 QUAT = [1.0, 2.0, -1.0, 0.5]

@@ -12,17 +12,17 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from gs_ns import budget
-from gs_ns.corrections import colours
 from gs_ns.formats import FORMATS, save_splats
-from gs_ns.objective import depth_error, ratio_gradient
 from gs_ns.raster import render
 from gs_ns.recipe import FAST_RECIPE, PoseRefinement, Recipe
 from gs_ns.splats import Splats
 from gs_ns.training import SplatTraining
+from gs_ns.training.corrections import colours
+from gs_ns.training.objective import depth_error, ratio_gradient
 from ns_common.camera import centres
+from ns_common.capture.photo import Photo
 from ns_common.errors import UserError
-from ns_common.metrics import psnr
-from ns_common.photo import Photo
+from ns_common.image.metrics import psnr
 from ns_common.procedural.courtyard import courtyard
 from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK, Rendering
@@ -200,11 +200,11 @@ def test_depth_images_give_the_shape_that_two_photos_cannot(capture):
     ("name", "frame"), [("a.ply", "dataset"), ("a.spz", "upright"), ("a.sog", "upright"), ("a.ply", "run")]
 )
 def test_a_run_starts_from_a_splat_file_in_whichever_frame_it_is(split, fitted, tmp_path, name, frame):
-    placement = np.eye(4)
-    placement[:3, :3], placement[:3, 3] = 0.3 * Rotation.from_rotvec([1, 2, 0.5]).as_matrix(), (1, -2, 3)
-    matrix = {"dataset": np.linalg.inv(placement), "upright": FORMATS[name[1:]].axes, "run": np.eye(4)}[frame]
+    world_transform = np.eye(4)
+    world_transform[:3, :3], world_transform[:3, 3] = 0.3 * Rotation.from_rotvec([1, 2, 0.5]).as_matrix(), (1, -2, 3)
+    matrix = {"dataset": np.linalg.inv(world_transform), "upright": FORMATS[name[1:]].axes, "run": np.eye(4)}[frame]
     save_splats(Splats(fitted.gaussians).moved(matrix), tmp_path / name)
-    training = trained(replace(split[0], placement=placement), Recipe(init_splats=tmp_path / name), 2)
+    training = trained(replace(split[0], world_transform=world_transform), Recipe(init_splats=tmp_path / name), 2)
     assert score(training, *split[1:]) > score(fitted, *split[1:]) - 3 and training.gaussians.sh_degree == 3
 
 

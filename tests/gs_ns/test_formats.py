@@ -14,14 +14,14 @@ from numpy.lib.recfunctions import repack_fields
 from plyfile import PlyData, PlyElement
 from scipy.spatial.transform import Rotation
 
-from benchmarks.node_tools import gltf_errors, splat_transform
 from gs_ns.formats import FORMATS, load_splats, save_splats
 from gs_ns.recipe import FAST_RECIPE
 from gs_ns.splats import Splats
 from ns_common.errors import UserError
-from ns_common.metrics import psnr
-from tests.gs_ns.reference import random_scene
+from ns_common.image.metrics import psnr
 from tests.gs_ns.test_training import trained
+from tests.support.node_tools import gltf_errors, splat_transform
+from tests.support.raster_reference import random_scene
 
 LIKENESS = {".ply": 90, ".glb": 70, ".compressed.ply": 38, ".spz": 33, ".sog": 35, ".splat": 40}
 HALF_TURN_ABOUT_Z = np.diag([-1.0, -1, 1, 1])

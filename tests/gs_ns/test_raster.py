@@ -8,14 +8,14 @@ import gsplat
 import pytest
 import torch
 
-from gs_ns.corrections.poses import Poses
 from gs_ns.raster import cuda, render, render_with_backward
 from gs_ns.raster.contract import Options
 from gs_ns.recipe import PoseRefinement
-from ns_common.cpu.simd import LANES
-from ns_common.cpu.workspace import Workspace
-from tests.gs_ns import reference
-from tests.gs_ns.reference import random_scene
+from gs_ns.training.corrections.poses import Poses
+from ns_common.native.simd import LANES
+from ns_common.native.workspace import Workspace
+from tests.support import raster_reference
+from tests.support.raster_reference import random_scene
 
 BACKGROUND, PLAIN = (0.2, 0.5, 0.9), Options(near=0.3)
 
@@ -27,7 +27,7 @@ def twin(monkeypatch):
 
     def rasterization(**arguments):
         inspect.signature(gsplat.rasterization).bind(**arguments)
-        image, alpha, meta = reference.rasterization(**arguments)
+        image, alpha, meta = raster_reference.rasterization(**arguments)
         decided.append(meta["decided"])
         return image, alpha, meta
 

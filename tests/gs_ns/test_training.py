@@ -6,14 +6,14 @@ import pytest
 import torch
 from scipy.spatial import KDTree
 
-from gs_ns import seeding
 from gs_ns.gaussians import SH_DC
+from gs_ns.initialisation import from_points
 from gs_ns.raster import render
 from gs_ns.recipe import LearningRates, Recipe
 from gs_ns.training import SplatTraining
 from ns_common.capture import Capture
-from ns_common.metrics import psnr
-from ns_common.photo import Photo
+from ns_common.capture.photo import Photo
+from ns_common.image.metrics import psnr
 from ns_common.procedural.courtyard import photograph
 from ns_common.rendering import BLACK
 from ns_common.training import Plan
@@ -105,7 +105,7 @@ def test_views_are_drawn_without_replacement():
 
 def test_seeds_are_the_papers():
     points = np.array([[0, 0, 0], [1, 0, 0], [0, 2, 0], [0, 0, 2], *[[50, 0, 0]] * 4], np.float32)
-    seeds = seeding.from_points(points, np.full((8, 3), 51, np.uint8), extent=10.0)
+    seeds = from_points.from_points(points, np.full((8, 3), 51, np.uint8), extent=10.0)
     origin = seeds[seeds.means.abs().sum(1) == 0]
     torch.testing.assert_close(origin.log_scales.exp(), torch.full((1, 3), 3**0.5))
     torch.testing.assert_close(origin.sh * SH_DC + 0.5, torch.full((1, 1, 3), 0.2))

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from ns_common.capture import Capture
-from ns_common.landmarks import depth_range, find_landmarks
-from ns_common.photo import Photo
+from ns_common.capture.photo import Photo
+from ns_common.capture.sparse_points import depth_range, find_sparse_points
 from ns_common.procedural.courtyard import photograph
 
 
@@ -33,7 +33,7 @@ from gs_ns.recipe import Recipe
 from gs_ns.training import SplatTraining
 from ns_common.capture import Capture
 from ns_common.training import Plan
-from quark_ns.scene import Scene
+from quark_ns.sources.scene import Scene
 from quark_ns.training import fine_tuning, recipe
 from quark_ns.weights import load_weights
 
@@ -53,7 +53,7 @@ def test_extent_is_the_papers_and_survives_coincident_cameras(capture):
 
 def test_without_points_the_depth_range_comes_from_the_photos():
     capture = photograph(6, 320, 240, turn=0.1)
-    found = find_landmarks(Capture(capture.cameras, capture.photos))
+    found = find_sparse_points(Capture(capture.cameras, capture.photos))
     near, far = depth_range(capture.cameras[3], found)
     true_near, true_far = depth_range(capture.cameras[3], capture.points)
     assert 0.6 < near / true_near < 1.3 and 0.8 < far / true_far < 2

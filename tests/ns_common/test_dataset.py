@@ -19,15 +19,15 @@ from scipy.ndimage import center_of_mass
 
 from ns_common.camera import Camera
 from ns_common.capture import Capture
+from ns_common.capture.photo import Photo
+from ns_common.capture.photo_cache import PhotoCache
 from ns_common.errors import UserError
 from ns_common.host.cameras import lenses_of
 from ns_common.host.datamanager import CaptureDataManagerConfig
 from ns_common.host.dataset import CaptureDataset
-from ns_common.photo import Photo
-from ns_common.photo_cache import PhotoCache
 from ns_common.procedural.courtyard import photograph
 from ns_common.procedural.folder import write_folder
-from tests.ns_common.captures import assert_same, edit, load, write_colmap
+from tests.support.captures import assert_same, edit, load, write_colmap
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import open3d as o3d
 import pytest
 
-from ns_common.fusion import _piece_sizes
+from gs_ns.editing.mesh import _piece_sizes
 
 Mesh = o3d.geometry.TriangleMesh
 

@@ -1,6 +1,6 @@
 from viser import Icon, _gui_api, _gui_handles, _icons
 
-from ns_common.host.icons import read_icons_once
+from ns_common.host.viewer.icons import read_icons_once
 
 
 def test_icons_read_once_are_visers_own():

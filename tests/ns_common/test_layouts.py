@@ -17,7 +17,7 @@ from ns_common.capture import Capture
 from ns_common.errors import UserError
 from ns_common.host.datamanager import CaptureDataManagerConfig
 from ns_common.procedural.folder import write_folder
-from tests.ns_common.captures import assert_same, edit, load, write_colmap
+from tests.support.captures import assert_same, edit, load, write_colmap
 
 
 def test_every_8th_photo_in_name_order_is_held_out(capture, capture_folder, tmp_path):

@@ -3,10 +3,10 @@ import pytest
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from ns_common.cpu.workspace import Workspace
-from ns_common.metrics import masked_mean, psnr, ssim
-from ns_common.photo import Photo
-from ns_common.photometric import Loss, in_torch, photometric_loss
+from ns_common.capture.photo import Photo
+from ns_common.image.metrics import masked_mean, psnr, ssim
+from ns_common.image.photometric import Loss, in_torch, photometric_loss
+from ns_common.native.workspace import Workspace
 
 BACKGROUND = (0.1, 0.6, 0.9)
 

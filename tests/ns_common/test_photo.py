@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from ns_common.capture.photo import read_photo
 from ns_common.errors import UserError
-from ns_common.photo import read_photo
 
 GREY = (np.arange(24 * 32).reshape(24, 32) % 251).astype(np.uint8)
 RGB = np.stack([GREY] * 3, -1)

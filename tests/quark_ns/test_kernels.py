@@ -8,21 +8,21 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import plain_kernels
-from ns_common.metrics import psnr
-from ns_common.photo import Photo
+from ns_common.capture.photo import Photo
+from ns_common.image.metrics import psnr
 from ns_common.procedural.courtyard import courtyard
 from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK
 from quark_ns.cuda import build, kernels
-from quark_ns.frustum import Frustum
-from quark_ns.ldm import LayeredDepthMap, positions
 from quark_ns.network.attention import Updates
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.reprojection import render_to_views_in_torch
-from quark_ns.renderer import render
-from quark_ns.scene import Scene
-from quark_ns.textures import Textures
+from quark_ns.rendering.ldm import LayeredDepthMap, positions
+from quark_ns.rendering.renderer import render
+from quark_ns.sources.frustum import Frustum
+from quark_ns.sources.pyramids import Textures
+from quark_ns.sources.scene import Scene
+from tests.support import quark_reference
 
 BUILDS = ["DEFAULT", "AVX2", "AVX512"]
 BEST = torch.backends.cpu.get_cpu_capability()
@@ -67,7 +67,7 @@ def test_the_compositor_agrees_with_pytorch(split, layers, views, grid, size, ba
     sources, ldm = sources_for(split, views, size), random_ldm(layers, views, *grid)
     if not banded:
         ldm = replace(ldm, depth_logits=ldm.depth_logits.sigmoid(), banded=False, focus=torch.randn(3, *grid) / 3)
-    ours, twin = kernels.composite(ldm, sources), plain_kernels.composite(ldm, sources)
+    ours, twin = kernels.composite(ldm, sources), quark_reference.composite(ldm, sources)
     torch.testing.assert_close(ours[:5], twin[:5], atol=1 / 255, rtol=0)
     torch.testing.assert_close(ours[4] * ours[5], twin[4] * twin[5], atol=5e-3, rtol=1e-3)
     for_training = replace(ldm, alpha_logits=ldm.alpha_logits.clone().requires_grad_())
@@ -82,7 +82,7 @@ def test_the_blends_gradients_agree_with_autograd(split, views, size):
     given = positions(ldm.depth_logits).requires_grad_(), ldm.blend_logits.clone().requires_grad_()
     wanted = torch.randn(3, 3, *size[::-1], generator=torch.Generator().manual_seed(0))
     ours, twin = (
-        torch.autograd.grad(one.blend(sources, *given)[:, :3], given, wanted) for one in (kernels, plain_kernels)
+        torch.autograd.grad(one.blend(sources, *given)[:, :3], given, wanted) for one in (kernels, quark_reference)
     )
     for own, expected in zip(ours, twin, strict=True):
         # A sample that rounding moves across a texel's edge has another slope.
@@ -127,9 +127,9 @@ def test_the_matching_kernels_agree_with_pytorch(split, views, layers):
     sources, at = sources_for(split, views), positions(random_ldm(layers, 1, 13, 19).depth_logits)
     weights = np.random.default_rng(0).uniform(0.01, 1, (kernels.WEIGHTINGS, views))
     torch.testing.assert_close(
-        kernels.match(sources, at, lambda _: weights), plain_kernels.match(sources, at, weights), atol=2e-4, rtol=0
+        kernels.match(sources, at, lambda _: weights), quark_reference.match(sources, at, weights), atol=2e-4, rtol=0
     )
-    expected = plain_kernels.disagreement(sources, at)
+    expected = quark_reference.disagreement(sources, at)
     for count in 1, kernels.VIEW_FEATURES:
         torch.testing.assert_close(kernels.disagreement(sources, at, count), expected[:, :, :count], atol=2e-4, rtol=0)
 
@@ -138,7 +138,7 @@ def test_the_matching_kernels_agree_with_pytorch(split, views, layers):
 def test_the_quantiles_agree_with_pytorch(hypotheses, count, grid):
     at, logits = torch.rand(2, hypotheses, *grid, generator=torch.Generator().manual_seed(0))
     given = at.sort(0).values, (9 * logits).softmax(0), count, 2 * grid[0], 2 * grid[1]
-    torch.testing.assert_close(kernels.quantiles(*given), plain_kernels.quantiles(*given), atol=1e-4, rtol=0)
+    torch.testing.assert_close(kernels.quantiles(*given), quark_reference.quantiles(*given), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

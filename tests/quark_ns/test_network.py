@@ -8,12 +8,10 @@ import torch.nn.functional as F
 from scipy.spatial.transform import Rotation
 
 from ns_common.camera import Camera
-from ns_common.metrics import psnr
+from ns_common.image.metrics import psnr
 from ns_common.procedural.courtyard import courtyard
 from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK
-from quark_ns.frustum import Frustum
-from quark_ns.ldm import positions, transmittances
 from quark_ns.network import precision, prior
 from quark_ns.network.attention import Attention, Updates
 from quark_ns.network.blocks import ConvBlock
@@ -21,9 +19,11 @@ from quark_ns.network.encoder import encode_rays
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Encoded, Quark
 from quark_ns.network.reprojection import back_project, render_to_views
-from quark_ns.renderer import render
-from quark_ns.scene import Scene
-from quark_ns.synthesis import Synthesizer
+from quark_ns.rendering.ldm import positions, transmittances
+from quark_ns.rendering.renderer import render
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.frustum import Frustum
+from quark_ns.sources.scene import Scene
 
 
 @pytest.fixture(autouse=True)

@@ -9,16 +9,16 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from ns_common.camera import FLIP_Y_Z
+from ns_common.camera_paths import tour
 from ns_common.capture import Capture
-from ns_common.metrics import psnr
-from ns_common.paths import tour
-from ns_common.photo import Photo
+from ns_common.capture.photo import Photo
+from ns_common.image.metrics import psnr
 from ns_common.procedural.courtyard import courtyard
 from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK, WHITE
 from quark_ns.network.presets import PRESETS
-from quark_ns.scene import Scene
-from quark_ns.synthesis import Synthesizer
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
 from quark_ns.weights import load_weights
 
 SMALL = PRESETS["small"]

@@ -8,27 +8,27 @@ from torch.utils._pytree import tree_leaves
 
 from ns_common.camera import centres
 from ns_common.errors import UserError
+from ns_common.image.metrics import psnr
 from ns_common.lazy import LazySequence
-from ns_common.metrics import psnr
 from ns_common.procedural.courtyard import courtyard
 from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK
 from ns_common.training import Plan
-from quark_ns.ldm import positions
+from quark_ns.data.augmentation import varied
+from quark_ns.data.datasets import Lesson, ManyScenes
+from quark_ns.data.sampler import draw_example
 from quark_ns.network.blocks import as_images
 from quark_ns.network.presets import BY_TITLE, PRESETS
 from quark_ns.network.quark import Quark
 from quark_ns.network.reprojection import back_project
-from quark_ns.scene import Scene
-from quark_ns.synthesis import Synthesizer
+from quark_ns.rendering.ldm import positions
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
 from quark_ns.training import training as training_module
-from quark_ns.training.curriculum import Lesson, ManyScenes
 from quark_ns.training.fine_tuning import FineTuning
 from quark_ns.training.recipe import PAPER_RECIPE, PAPER_STEPS, Recipe
-from quark_ns.training.sampler import draw_example
 from quark_ns.training.soap import Soap
 from quark_ns.training.training import QuarkTraining
-from quark_ns.training.variation import varied
 from quark_ns.weights import load_weights
 
 SMALL, QUICK, CPU = PRESETS["small"], Recipe(crop=32, learning_rate=2e-3), torch.device("cpu")

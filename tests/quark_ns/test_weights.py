@@ -4,12 +4,12 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from ns_common.errors import UserError
-from ns_common.metrics import psnr
+from ns_common.image.metrics import psnr
 from ns_common.rendering import BLACK
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
-from quark_ns.scene import Scene
-from quark_ns.synthesis import Synthesizer
+from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.scene import Scene
 from quark_ns.weights import SHIPPED, load_weights, save_weights
 
 

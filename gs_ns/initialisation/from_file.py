@@ -1,0 +1,46 @@
+"""Starting from a splat file. No format says which frame it is in, so the photos decide."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gs_ns.formats import format_of, load_splats
+from gs_ns.gaussians import Gaussians
+from gs_ns.splats import Splats
+from ns_common.camera import Z_UP_FROM_Y_DOWN
+from ns_common.capture import Capture
+from ns_common.errors import UserError
+from ns_common.image.metrics import masked
+from ns_common.rendering import BLACK
+
+_VIEWS, _SIDE, _LEAST_LIKENESS = 6, 128, 0.5
+
+
+def adopt(path: Path, capture: Capture) -> Gaussians:
+    splats = load_splats(path)
+    frames = {
+        "the capture's own coordinates": capture.world_transform,
+        "the coordinates of the COLMAP model that the capture was made from": capture.world_transform
+        @ Z_UP_FROM_Y_DOWN,
+        "the upright frame of `quark export`": np.linalg.inv(format_of(path).axes),
+        "the frame of `ns-export`": np.eye(4),
+    }
+    plain = Splats(splats.gaussians.with_sh_degree(0), splats.antialiased)
+    likeness = {name: _likeness(plain.moved(matrix), capture) for name, matrix in frames.items()}
+    best = max(likeness, key=likeness.__getitem__)
+    if likeness[best] < _LEAST_LIKENESS:
+        raise UserError(f"{path} does not look like these photos in any of: {'; '.join(frames)}.")
+    print(f"Starting from {len(splats):,} Gaussians, which are in {best}.")
+    return splats.moved(frames[best]).gaussians
+
+
+def _likeness(splats: Splats, capture: Capture) -> float:
+    """The mean correlation of a few small renderings with their photos."""
+    splats, found = Splats(splats.gaussians, splats.antialiased, 0.01 * capture.extent), []
+    for view in range(0, len(capture.cameras), 1 + len(capture.cameras) // _VIEWS):
+        camera = capture.cameras[view].within_side(_SIDE)
+        photo = capture.photos[view].resized(camera.width, camera.height)
+        pair = masked(torch.stack([splats.render(camera).colour.clamp(0, 1), photo.over(BLACK)]), photo.mask)
+        found.append(float(torch.corrcoef((pair - pair.mean((2, 3), keepdim=True)).flatten(1))[0, 1].nan_to_num()))
+    return float(np.mean(found))

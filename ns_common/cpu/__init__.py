@@ -1,1 +1,0 @@
-"""The means to write vectorised, threaded CPU kernels in Numba."""

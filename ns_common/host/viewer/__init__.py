@@ -1,0 +1,1 @@
+"""Fitting nerfstudio's viewer to these methods."""

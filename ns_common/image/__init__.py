@@ -1,0 +1,1 @@
+"""Comparing images: losses, metrics and the evaluation of held-out views."""

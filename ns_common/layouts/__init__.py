@@ -1,0 +1,1 @@
+"""From a folder to a Capture, whichever program wrote the folder."""

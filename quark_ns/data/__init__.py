@@ -1,0 +1,1 @@
+"""Training data: data sets, the sampling of crops, and augmentation."""

@@ -1,0 +1,1 @@
+"""From source views to a picture: the layered depth map, its renderer, and CUDA graphs."""

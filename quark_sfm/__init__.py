@@ -1,0 +1,1 @@
+"""From photos and videos to a capture, by structure from motion."""

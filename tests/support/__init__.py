@@ -1,0 +1,1 @@
+"""References and harnesses that the tests and the benchmarks share."""
