@@ -13,20 +13,22 @@ from torch import Tensor
 from ns_common.errors import UserError
 
 MAX_SH_DEGREE = 3
+"""The highest degree of the spherical harmonics (SH) that give a Gaussian's colour, as in the paper."""
 SH_DC = 0.5 / math.sqrt(math.pi)
-"""The constant harmonic. Colour is max(0, SH + 0.5)."""
+"""The value of the constant harmonic. A Gaussian's colour is max(0, the sum of its harmonics + 0.5)."""
 
 
 @dataclass(frozen=True)
 class Gaussians:
-    """One row for each Gaussian. Gradients and Adam's moments have this form too."""
+    """The parameters of some Gaussians, with a row for each. Gradients and Adam's moments have this form too."""
 
     means: Float[Tensor, "n 3"]
     log_scales: Float[Tensor, "n 3"]
     quats: Float[Tensor, "n 4"]
-    """w, x, y, z, of any length."""
+    """Rotations, as quaternions (w, x, y, z) that need not have unit length."""
     logit_opacities: Float[Tensor, " n"]
     sh: Float[Tensor, "n coefficients 3"]
+    """The coefficients of the spherical harmonics, for red, green and blue."""
 
     def __len__(self) -> int:
         return len(self.means)
@@ -45,19 +47,33 @@ class Gaussians:
         return math.isqrt(self.sh.shape[1]) - 1
 
     def with_sh_degree(self, degree: int) -> Gaussians:
-        """Drops the higher bands, or adds them as zeros."""
+        """The same Gaussians with the bands above `degree` dropped, and missing ones added as zeros."""
         return replace(self, sh=F.pad(self.sh, (0, 0, 0, (degree + 1) ** 2 - self.sh.shape[1])))
 
 
+def shapes_agree(first: Gaussians, *others: Gaussians) -> bool:
+    """Whether every tensor has the shape that the first's count and harmonic degree call for.
+
+    Check whatever comes from a file: the kernels would run past the end of a tensor of another shape.
+    """
+    if first.means.ndim != 2 or first.sh.ndim != 3:
+        return False
+    count, coefficients = len(first), (max(0, first.sh_degree) + 1) ** 2
+    shapes = [(count, 3), (count, 3), (count, 4), (count,), (count, coefficients, 3)]
+    return all([tensor.shape for tensor in one] == shapes for one in (first, *others))
+
+
 def from_state(*parts: dict[str, Tensor]) -> list[Gaussians]:
-    """From a checkpoint, all of one shape. The kernels would run past the end of a tensor of another."""
-    found = [Gaussians(**part) for part in parts]
-    count, degree = len(found[0]), min(found[0].sh_degree, MAX_SH_DEGREE)
-    shapes = [(count, 3), (count, 3), (count, 4), (count,), (count, (degree + 1) ** 2, 3)]
-    if any([tensor.shape for tensor in one] != shapes for one in found):
+    """Reads sets of Gaussians that a checkpoint stores row for row, such as the scene and Adam's moments."""
+    found = [
+        Gaussians(part["means"], part["log_scales"], part["quats"], part["logit_opacities"], part["sh"])
+        for part in parts
+    ]
+    if not shapes_agree(*found) or found[0].sh_degree > MAX_SH_DEGREE:
         raise UserError("This checkpoint is damaged: its Gaussians' tensors do not fit together.")
     return [one.map(Tensor.float) for one in found]
 
 
 def logit(probability: float) -> float:
+    """The inverse of the sigmoid."""
     return math.log(probability / (1 - probability))
