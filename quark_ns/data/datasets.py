@@ -1,9 +1,9 @@
 """Which photo of which scene each crop comes from. It follows from the crop's number, so a run needs no state."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -40,15 +40,25 @@ class Curriculum(Protocol):
         """For the crop of this number, counted from 1, with the photos scaled so."""
 
 
+class LazyDataset:
+    """A data set that is not built until its first sample is asked for."""
+
+    def __init__(self, build: Callable[[], Curriculum]) -> None:
+        self._built = cache(build)
+
+    def lesson(self, number: int, scale: float) -> Lesson:
+        return self._built().lesson(number, scale)
+
+
 class OneScene:
-    def __init__(self, scene: Scene, targets: Sequence[int], plan: Plan) -> None:
-        self._targets, self._plan = targets, plan
+    def __init__(self, scene: Scene, plan: Plan) -> None:
+        self._count, self._plan = len(scene), plan
         self._scene = lru_cache(1)(
             lambda scale: scene if scale == 1 else Scene(scene.capture.scaled(scale), scene.preset, scene.device)
         )
 
     def lesson(self, number: int, scale: float) -> Lesson:
-        return Lesson(self._scene(scale), self._targets[self._plan.view(number, len(self._targets))])
+        return Lesson(self._scene(scale), self._plan.view(number, self._count))
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,20 @@ class Scene:
         self.textures = lru_cache(self.cached_views)(lambda view: Textures(capture.photos[view], reduced, device))
         self._orient(self._sparse)
 
+    def __len__(self) -> int:
+        return len(self.capture.cameras)
+
+    def subset(self, views: Sequence[int]) -> "Scene":
+        """The scene of these photos alone, without depth points. It shares this scene's cache of pyramids.
+
+        If the capture has no sparse points, they are triangulated again, so that nothing comes from the other photos.
+        """
+        scene, textures = copy(self), self.textures
+        scene.capture, scene.surfaces, scene._times = self.capture.subset(views), (), self._times[list(views)]
+        scene._sparse, scene.textures = find_sparse_points(scene.capture), lambda view: textures(views[view])
+        scene._orient(scene._sparse)
+        return scene
+
     def with_surfaces(self, surfaces: Sequence[Points]) -> "Scene":
         """Each photo brings its own points, in random order, whenever it is a source."""
         scene, share = copy(self), 1 + _MIXED_POINTS // max(1, sum(map(bool, map(len, surfaces))))

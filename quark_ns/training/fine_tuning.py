@@ -1,7 +1,8 @@
-"""Fitting to one capture, such that the run never ends worse than it began."""
+"""Fine-tuning on one capture, such that the run never ends worse than it began."""
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,111 +10,127 @@ from torch import Tensor
 
 from ns_common.capture.sparse_points import Points
 from ns_common.errors import UserError
-from ns_common.image.metrics import psnr
-from ns_common.rendering import BLACK
+from ns_common.image.evaluation import psnrs
 from ns_common.training import Plan, State, distributed
-from quark_ns.data.datasets import Curriculum, ManyScenes, Mixture, OneScene
+from quark_ns.data.datasets import Curriculum, LazyDataset, ManyScenes, Mixture, OneScene
 from quark_ns.network.quark import Quark
-from quark_ns.rendering.depth_maps import DepthMap, agreement, depth_maps, spread_views
 from quark_ns.rendering.synthesis import Synthesizer
 from quark_ns.sources.scene import Scene
+from quark_ns.training.depth_points import DepthPointEstimator
 from quark_ns.training.recipe import Recipe
 from quark_ns.training.training import QuarkTraining
+from quark_ns.training.validation import Candidate, interpolations, select, validation_views
 
-Weights = dict[str, Tensor]
-
-_PHOTOS_A_JUDGE, _FEWEST_JUDGES, _MOST_JUDGES = 9, 2, 12
-_SHARES = 0.0, 0.5, 0.75, 1.0
-_PLENTY, _OWN_SHARES = 70, (0.35, 0.85)
-"""With this many photos nearly all crops are the capture's own. Fewer would be learned by heart, so variations of
-the capture and generated scenes make up the rest."""
-_SURVEYED_VIEWS, _SURVEYED_PIXELS, _POINTS_A_VIEW = 320, 200_000, 8000
-_SURVEYED_A_STEP = 4
-"""Where the photos do not fit in memory. Reading them again for all views at once would hold the run for minutes."""
+_PHOTOS_FOR_NO_OVERFITTING = 70
+"""The share of the crops that are the capture's own is its number of photos over this. A small capture would be
+memorised, so augmented copies of it and generated scenes make up the rest."""
+_OWN_SHARE_RANGE = 0.35, 0.85
+"""The least and the most that this share may be."""
 
 
 class FineTuning(QuarkTraining):
-    """It first surveys the capture's surfaces, which guide the network from then on.
+    """A run on one capture. It first estimates depth maps at the photos, whose points then guide the network.
 
-    A few training photos, the judges, serve as sources but never as targets. After the last step they choose among
-    the last weights and their mixtures with the first. Unless one is clearly better, the run is as it began.
+    A few photos are validation views. They take no part in training or in the depth maps, neither as targets nor as
+    sources. After the last step they select among the final weights and their interpolations with the initial ones.
+    Unless one of those is clearly better, the run ends as it began or, if it had finished before, as it ended then.
+
+    `scene` is what the run draws from: every photo, the validation views among them.
     """
 
     def __init__(self, network: Quark, scene: Scene, recipe: Recipe, plan: Plan, state: State | None = None) -> None:
         count = len(scene.capture.cameras)
         if count < 2:
             raise UserError("Quark needs at least two training photos: one to draw, and one to draw it from.")
-        judges = min(count // 2, int(np.clip(round(count / _PHOTOS_A_JUDGE), _FEWEST_JUDGES, _MOST_JUDGES)))
-        self.judges = [(2 * judge + 1) * count // (2 * judges) for judge in range(judges)]
-        self._bare = self.scene = scene
-        self._surveying: tuple[Synthesizer, list[DepthMap]] | None = None
-        if state and state.get("surfaces") and scene.capture.has_poses(state["poses"]):
-            self.scene = scene.with_surfaces([points.numpy() for points in state["surfaces"]])
-        self._first = deepcopy((state or {}).get("first", network.state_dict()))
-        if network.preset.prior and self._first["sweep.correction.weight"].any() and not recipe.whole_network:
-            network.requires_grad_(False)  # That weight starts at zero, so this network has been trained.
+        self.validation_views = validation_views(count)
+        self.training_views = [view for view in range(count) if view not in self.validation_views]
+        self.scene = self._unguided = scene
+        super().__init__(network, LazyDataset(self._build_dataset), recipe, plan, state)
+
+        self._withheld_views = self.validation_views
+        self._estimator: DepthPointEstimator | None = None
+        if self._resumed:
+            stored = self._resumed["fine_tuning"]
+            self._initial, self._withheld_views = stored["initial"], stored["withheld_views"]
+            self._fallbacks = [Candidate(one["weights"], one["guided"]) for one in stored["fallbacks"]]
+            if stored["depth_points"]:
+                self.scene = scene.with_surfaces([points.numpy() for points in stored["depth_points"]])
+        else:
+            self._initial = deepcopy(network.state_dict())
+            self._fallbacks = [Candidate(self._initial, guided=False)]
+
+        # The sweep's correction starts at zero, so any other value shows that the initial weights were trained.
+        if network.preset.prior and self._initial["sweep.correction.weight"].any() and not recipe.whole_network:
+            network.requires_grad_(False)
             for stage in network.narrowing, network.layering, network.blending:
                 stage.requires_grad_(True)
-        super().__init__(network, self._lessons(recipe, plan), recipe, plan, state)
+
+    def _continues(self, state: State) -> bool:
+        return "fine_tuning" in state and ("poses" not in state or self.scene.capture.has_poses(state["poses"]))
 
     def step(self) -> Tensor:
+        if self._withheld_views != self.validation_views:  # Stored depth maps that drew on the validation views.
+            self.scene, self._withheld_views = self._unguided, self.validation_views
         wanted = not self.scene.surfaces and self.recipe.survey and self.network.preset.prior
-        if wanted and (surfaces := distributed.broadcast(self._survey)):
-            self.scene = self._bare.with_surfaces(surfaces)
-            self.curriculum = self._lessons(self.recipe, self.plan)
+        if wanted and (found := distributed.broadcast(self._estimate_depth_points)):
+            by_view, none = dict(zip(self.training_views, found, strict=True)), np.zeros((0, 3), np.float32)
+            self.scene = self.scene.with_surfaces([by_view.get(view, none) for view in range(len(self.scene))])
+            self.dataset, self._estimator = LazyDataset(self._build_dataset), None
         loss = super().step()
         if self.steps_done == self.plan.steps:
-            self._judge(deepcopy(self.network.state_dict()))
+            self._select_model()
         return loss
 
     def state_dict(self) -> State:
-        surfaces = [torch.from_numpy(points) for points in self.scene.surfaces]
-        return super().state_dict() | {"first": self._first, "surfaces": surfaces, "poses": self.scene.capture.poses}
+        fine_tuning = {
+            "initial": self._initial,
+            "fallbacks": [{"weights": one.weights, "guided": one.guided} for one in self._fallbacks],
+            "depth_points": [torch.from_numpy(points) for points in self.scene.surfaces],
+            "withheld_views": self._withheld_views,
+        }
+        return super().state_dict() | {"poses": self.scene.capture.poses, "fine_tuning": fine_tuning}
 
-    def _lessons(self, recipe: Recipe, plan: Plan) -> Curriculum:
-        scene, count = self.scene, len(self.scene.capture.cameras)
-        targets = [view for view in range(count) if view not in self.judges]
-        others = ManyScenes([scene.capture.subset(targets)], scene.preset, recipe, plan, scene.device)
-        share = float(np.clip(count / _PLENTY, *_OWN_SHARES)) if len(targets) > 1 else 1.0
-        return Mixture(OneScene(scene, targets, plan), others, share)
+    def training_scene(self, guided: bool = True) -> Scene:
+        """The scene without the validation views. Training, the depth maps and validation all draw from it."""
+        if not (guided and self.scene.surfaces):
+            return self._unguided_training_scene
+        return self._unguided_training_scene.with_surfaces([self.scene.surfaces[view] for view in self.training_views])
 
-    def _survey(self) -> Sequence[Points]:
-        """Nothing until it is complete. It uses the first weights, so a resumed run can catch up."""
-        count, step = len(self._bare.capture.cameras), self.steps_done + 1
-        views = spread_views(count, _SURVEYED_VIEWS)
-        if self._surveying is None:
-            print(f"Surveying the scene's surfaces from {len(views)} photos.", flush=True)
-            (network := deepcopy(self.network)).load_state_dict(self._first)
-            self._surveying = Synthesizer(network, self._bare), []
-        (synthesizer, maps), at_once = self._surveying, count <= self._bare.cached_views or step >= self.plan.steps
-        due = len(views) if at_once else step * _SURVEYED_A_STEP
-        maps += depth_maps(synthesizer, views[len(maps) : due], _SURVEYED_PIXELS)
-        if len(maps) < len(views):
-            return ()
-        self._surveying, rng, surfaces = None, self.plan.random(0), [np.zeros((0, 3), np.float32)] * count
-        for one in maps:
-            points = one.points()
-            chosen = rng.permutation(np.flatnonzero(agreement(one, points, maps) > 0))[:_POINTS_A_VIEW]
-            surfaces[one.view] = points[chosen].astype(np.float32)
-        return surfaces
+    @cached_property
+    def _unguided_training_scene(self) -> Scene:
+        return self._unguided.subset(self.training_views)
 
-    def _judge(self, last: Weights) -> None:
-        before, best, surest = self._scores(self._first, self._bare), self._first, 0.0
-        for share in _SHARES:
-            mixture = {name: torch.lerp(self._first[name].to(value), value, share) for name, value in last.items()}
-            gains = self._scores(mixture, self.scene) - before
-            if (sure := gains.mean() - gains.std() / max(1, len(gains) - 1) ** 0.5) > surest:
-                best, surest = mixture, sure
-        if best is self._first:
+    def _build_dataset(self) -> Curriculum:
+        scene = self.training_scene()
+        augmented = ManyScenes([scene.capture], scene.preset, self.recipe, self.plan, scene.device)
+        share = float(np.clip(len(self.scene) / _PHOTOS_FOR_NO_OVERFITTING, *_OWN_SHARE_RANGE))
+        return Mixture(OneScene(scene, self.plan), augmented, share)
+
+    def _estimate_depth_points(self) -> Sequence[Points]:
+        """They come from the initial weights, so a run that is resumed before they are complete finds the same."""
+        if self._estimator is None:
+            synthesizer = self._synthesizer(Candidate(self._initial, guided=False))
+            self._estimator = DepthPointEstimator(synthesizer, self.plan.random(0))
+        return self._estimator.advance(
+            self.steps_done + 1 - self._schedule_start, self.plan.steps - self._schedule_start
+        )
+
+    def _select_model(self) -> None:
+        validation = self.scene.capture.subset(self.validation_views)
+        best = self._fallbacks[0]
+        if self.validation_views:
+            candidates = [
+                Candidate(one, guided=True) for one in interpolations(self._initial, self.network.state_dict())
+            ]
+            best = select(
+                self._fallbacks, candidates, lambda one: np.array(psnrs(self._synthesizer(one).render, validation))
+            )
+        if best in self._fallbacks:
             print("Training gave no clear gain on this capture, so the run keeps the weights that it began with.")
-            self.scene = self._bare
-        self.network.load_state_dict(best)
+        self.network.load_state_dict(best.weights)
+        self.scene, self._fallbacks = self.scene if best.guided else self._unguided, [best]
 
-    def _scores(self, weights: Weights, scene: Scene) -> np.ndarray:
-        self.network.load_state_dict(weights)
-        synthesizer, capture, scores = Synthesizer(self.network, scene), scene.capture, []
-        for view in self.judges:
-            photo = capture.photos[view].to(scene.device)
-            image = synthesizer.render(capture.cameras[view], without=view).colour.clamp(0, 1)
-            scores.append(float(psnr(image, photo.over(BLACK), photo.mask)))
-        return np.array(scores)
+    def _synthesizer(self, candidate: Candidate) -> Synthesizer:
+        network = deepcopy(self.network)
+        network.load_state_dict(candidate.weights)
+        return Synthesizer(network, self.training_scene(candidate.guided))

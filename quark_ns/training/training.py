@@ -1,14 +1,14 @@
 """Training the network, one step at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ns_common.errors import UserError
 from ns_common.image.perceptual import load_lpips
+from ns_common.native.threads import ThreadPool
 from ns_common.training import Plan, State, distributed
 from quark_ns.data.datasets import Curriculum
 from quark_ns.data.sampler import draw_example
@@ -17,118 +17,135 @@ from quark_ns.network.quark import Quark
 from quark_ns.training.losses import example_loss
 from quark_ns.training.recipe import Recipe
 from quark_ns.training.soap import Soap
+from quark_ns.training.state import VERSION, upgraded
 
 ENGINE = "quark-ldm"
+"""The name that Quark's checkpoints carry."""
+
 _ADAM_BETAS = 0.9, 0.99
-_LARGEST_GRADIENT_NORM = 2.0
+"""The second is lower than Adam's default, since runs are short."""
+_MAX_GRADIENT_NORM = 2.0
+"""Each crop's gradient is clipped to this norm, so that one hard crop cannot dominate a small batch."""
 _AVERAGED_SHARE = 0.03
-"""The weights that draw are a running mean over about this share of the steps so far."""
+"""The weights that draw are a moving average over about this share of the steps so far."""
 
 
 class QuarkTraining:
-    """A run that starts from `network`, or goes on from `state`, which an earlier run's `state_dict` gave.
-    Only the parameters that require a gradient learn."""
+    """A training run. It starts from `network`, or from `state`, which an earlier run's `state_dict` gave.
+
+    `network` holds the weights that draw, and is updated in place. Only its parameters that require a gradient learn.
+    A state from another kind of run gives only its weights: the optimiser starts afresh, and the learning rate warms
+    up and decays over the steps that remain. The optimiser is not built until it is needed, so a run that is opened
+    only to draw has none.
+    """
 
     def __init__(
-        self, network: Quark, curriculum: Curriculum, recipe: Recipe, plan: Plan, state: State | None = None
+        self, network: Quark, dataset: Curriculum, recipe: Recipe, plan: Plan, state: State | None = None
     ) -> None:
         recipe.check()
         if recipe.batch < distributed.world_size():
             raise UserError(
                 f"A batch of {recipe.batch} cannot be shared by {distributed.world_size()} processes. Raise batch."
             )
-        self.network, self.recipe, self.plan, self.curriculum = network, recipe, plan, curriculum
-        self._learner = deepcopy(network)
-        self._parameters = _learning(self._learner)
-        self._optimizer: torch.optim.Optimizer = (
-            Soap(self._parameters)
-            if recipe.optimizer == "soap"
-            else torch.optim.AdamW(self._parameters, betas=_ADAM_BETAS, fused=True)
+        self.network, self.dataset, self.recipe, self.plan = network, dataset, recipe, plan
+        self.steps_done = self._schedule_start = 0
+        self._resumed: State = {}
+        if state is None:
+            return
+        state = upgraded(state)
+        continues = self._continues(state)
+        if state["preset"] != network.preset.title or (continues and state["optimizer_name"] != recipe.optimizer):
+            raise UserError("This checkpoint is of another network or optimiser. Use the flags that trained it.")
+        network.load_state_dict(state["network"])
+        self.steps_done = self._schedule_start = state["steps_done"]
+        if continues:
+            self._resumed, self._schedule_start = state, state["schedule_start"]
+
+    def _continues(self, state: State) -> bool:
+        """Whether the state is of this kind of run, so that its optimiser and its schedule go on."""
+        return "fine_tuning" not in state
+
+    @cached_property
+    def learner(self) -> Quark:
+        """The copy of the network that the optimiser updates."""
+        learner = deepcopy(self.network)
+        if self._resumed:
+            learner.load_state_dict({name: self._resumed["learner"][name] for name in _trainable(learner)}, False)
+        return learner
+
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        named, stored = _trainable(self.learner), self._resumed.get("optimizer", {})
+        optimizer = (
+            Soap(named.values())
+            if self.recipe.optimizer == "soap"
+            else torch.optim.AdamW(named.values(), betas=_ADAM_BETAS, fused=True)
         )
-        self._map = _side_by_side(-(-recipe.batch // distributed.world_size())) if network.start.is_cpu else map
-        self.steps_done = 0
-        if state is not None:
-            stored = state["preset"], state["optimizer_name"], len(state["optimizer"]["param_groups"][0]["params"])
-            if stored != (network.preset.title, recipe.optimizer, len(self._parameters)):
-                raise UserError("This checkpoint is of another network or optimiser. Use the flags that trained it.")
-            network.load_state_dict(state["network"])
-            self._learner.load_state_dict(state["learner"])
-            self._optimizer.load_state_dict(state["optimizer"])
-            self.steps_done = state["steps_done"]
+        moments = {index: stored[name] for index, name in enumerate(named) if name in stored}
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        return optimizer
+
+    @cached_property
+    def _pool(self) -> ThreadPool:
+        """On a CPU each crop gets its own cores, since a crop's operations are too small to share out well."""
+        crops = -(-self.recipe.batch // distributed.world_size())
+        return ThreadPool(crops if self.network.start.is_cpu else 1)
 
     def step(self) -> Tensor:
+        """Takes one step, and returns the mean loss of its crops."""
         step, recipe, plan = self.steps_done + 1, self.recipe, self.plan
-        scale = recipe.scale_at(step, plan.steps)
+        progress = step - self._schedule_start, plan.steps - self._schedule_start
+        scale, parameters = recipe.scale_at(*progress), list(_trainable(self.learner).values())
         numbers = distributed.shard(distributed.batch_numbers(step, recipe.batch))
-        lessons = {number: self.curriculum.lesson(number, scale) for number in numbers}
-        lpips = load_lpips(self.network.start.device) if recipe.uses_lpips(step, plan.steps) else None
+        samples = {number: self.dataset.lesson(number, scale) for number in numbers}
+        lpips = load_lpips(parameters[0].device) if recipe.uses_lpips(*progress) else None
 
-        def learn(number: int) -> tuple[Tensor, Tensor]:
-            """A crop's loss and gradient. No crop counts for more than its share, and a broken one for nothing."""
-            example = draw_example(
-                lessons[number],
-                self.network.preset,
-                round(recipe.crop * scale),
-                recipe.source_pool,
-                plan.random(number),
-            )
-            loss = example_loss(self._learner, example, recipe, lpips)
-            parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        def loss_and_gradient(number: int) -> tuple[Tensor, Tensor]:
+            """One crop's loss, and its clipped gradient as one vector. A gradient that is not finite becomes zero."""
+            side, rng = round(recipe.crop * scale), plan.random(number)
+            crop = draw_example(samples[number], self.network.preset, side, recipe.source_pool, rng)
+            loss = example_loss(self.learner, crop, recipe, lpips)
+            parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
             gradient = torch.cat([part.flatten() for part in parts])
-            return loss.detach(), (gradient / (gradient.norm() / _LARGEST_GRADIENT_NORM).clamp(min=1)).nan_to_num_(0)
+            return loss.detach(), (gradient / (gradient.norm() / _MAX_GRADIENT_NORM).clamp(min=1)).nan_to_num_(0)
 
-        sizes = [parameter.numel() for parameter in self._parameters]
-        loss, gradient = self.network.start.new_zeros(()), self.network.start.new_zeros(sum(sizes))
-        for own_loss, own_gradient in self._map(learn, numbers):
-            loss, gradient = loss + own_loss / recipe.batch, gradient + own_gradient / recipe.batch
+        sizes = [parameter.numel() for parameter in parameters]
+        loss, gradient = parameters[0].new_zeros(()), parameters[0].new_zeros(sum(sizes))
+        for crop_loss, crop_gradient in self._pool.map(loss_and_gradient, numbers):
+            loss, gradient = loss + crop_loss / recipe.batch, gradient + crop_gradient / recipe.batch
         distributed.all_reduce_sum(loss, gradient)
-        parts = gradient.split(sizes)
-        for parameter, part in zip(self._parameters, parts, strict=True):
+        for parameter, part in zip(parameters, gradient.split(sizes), strict=True):
             parameter.grad = part.view_as(parameter)
-        self._optimizer.param_groups[0]["lr"] = recipe.rate_at(step, plan.steps)
-        self._optimizer.step()
+        self.optimizer.param_groups[0]["lr"] = recipe.rate_at(*progress)
+        self.optimizer.step()
         with torch.no_grad():
-            for mean, parameter in zip(_learning(self.network), self._parameters, strict=True):
-                mean.lerp_(parameter, 1 / (1 + _AVERAGED_SHARE * step))
+            for average, parameter in zip(_trainable(self.network).values(), parameters, strict=True):
+                average.lerp_(parameter, 1 / (1 + _AVERAGED_SHARE * progress[0]))
         self.steps_done = step
         return loss
 
     def state_dict(self) -> State:
+        """All that it takes to go on. `quark_ns.training.state` describes the format."""
+        names = list(_trainable(self.learner))
         return {
+            "version": VERSION,
             "steps_done": self.steps_done,
+            "schedule_start": self._schedule_start,
             "preset": self.network.preset.title,
             "network": self.network.state_dict(),
-            "learner": self._learner.state_dict(),
+            "learner": self.learner.state_dict(),
             "optimizer_name": self.recipe.optimizer,
-            "optimizer": self._optimizer.state_dict(),
+            "optimizer": {names[index]: moments for index, moments in self.optimizer.state_dict()["state"].items()},
         }
 
 
 def trained_network(state: State) -> Quark:
     """The network that draws for the run whose state this is."""
+    state = upgraded(state)
     network = Quark(BY_TITLE[state["preset"]])
     network.load_state_dict(state["network"])
     return network
 
 
-def _learning(network: Quark) -> list[torch.nn.Parameter]:
-    return [parameter for parameter in network.parameters() if parameter.requires_grad]
-
-
-def _side_by_side(batch: int) -> Callable[..., Iterable[tuple[Tensor, Tensor]]]:
-    """A `map` that gives each crop its own cores. A crop's operations are too small to share out well."""
-    threads = torch.get_num_threads()
-    workers = min(batch, threads)
-
-    def take_a_share() -> None:
-        torch.get_num_threads()  # Its first call in a thread resets that thread's count.
-        torch.set_num_threads(threads // workers)
-
-    pool = ThreadPoolExecutor(workers, initializer=take_a_share)
-
-    def mapped(function: Callable[[int], tuple[Tensor, Tensor]], numbers: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
-        results = list(pool.map(function, numbers))
-        torch.set_num_threads(threads)  # Or threads that start later would get a worker's count.
-        return results
-
-    return mapped if workers > 1 else map
+def _trainable(network: Quark) -> dict[str, nn.Parameter]:
+    return {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}

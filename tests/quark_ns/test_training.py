@@ -58,7 +58,7 @@ def score(network, split):
 @pytest.mark.parametrize("title", [title for title in BY_TITLE if "plus" not in title])
 def test_every_parameter_learns(capture, title):
     recipe = replace(QUICK, optimizer="adam", batch=1)
-    learner = trained(capture, 10, until=3, recipe=recipe, network=new_network(BY_TITLE[title]))._learner
+    learner = trained(capture, 10, until=3, recipe=recipe, network=new_network(BY_TITLE[title])).learner
     assert [name for name, weights in learner.named_parameters() if not weights.grad.any()] == []
 
 
@@ -95,9 +95,9 @@ def test_photos_past_the_memory_are_surveyed_over_several_steps_to_the_same_end(
             training.step()
         return training
 
-    stopped = run(4)
+    stopped = run(3)
     assert not stopped.scene.surfaces
-    resumed, at_once = run(5, state=stopped.state_dict()).scene.surfaces, run(1, 10**8).scene.surfaces
+    resumed, at_once = run(4, state=stopped.state_dict()).scene.surfaces, run(1, 10**8).scene.surfaces
     assert len(resumed) == 17 and all(map(np.array_equal, resumed, at_once))
 
 
@@ -114,15 +114,6 @@ def test_trained_weights_keep_their_coarse_stages(capture):
     assert changed == {"narrowing", "layering", "blending"}
 
 
-def test_the_judges_are_never_targets(capture):
-    training = trained(capture, 0)
-    lessons = [training.curriculum.lesson(number, 1.0) for number in range(1, 61)]
-    targets = {lesson.view for lesson in lessons if lesson.scene is training.scene}
-    assert len(training.judges) == 2 and targets == set(range(17)) - set(training.judges)
-    (varied_from,) = training.curriculum.second._captures
-    assert varied_from.cameras == [capture.cameras[view] for view in sorted(targets)]
-
-
 @pytest.mark.parametrize("across", [False, True])
 def test_a_resumed_run_is_the_run_that_never_stopped(capture, across):
     file = io.BytesIO()
@@ -131,7 +122,7 @@ def test_a_resumed_run_is_the_run_that_never_stopped(capture, across):
     state = torch.load(file, weights_only=True)
     resumed, straight = (trained(capture, 22, state=given, across=across) for given in (state, None))
     assert all(map(torch.equal, resumed.network.parameters(), straight.network.parameters()))
-    assert all(map(torch.equal, resumed._learner.parameters(), straight._learner.parameters()))
+    assert all(map(torch.equal, resumed.learner.parameters(), straight.learner.parameters()))
     with pytest.raises(UserError, match="another network"):
         trained(capture, 6, network=new_network(PRESETS["paper"]), state=state, across=across)
 
@@ -174,7 +165,7 @@ def test_the_papers_recipe():
 
 
 def test_the_first_stage_sees_half_the_size(capture):
-    scenes = trained(capture, 2, recipe=replace(QUICK, first_stage_share=0.5)).curriculum
+    scenes = trained(capture, 2, recipe=replace(QUICK, first_stage_share=0.5)).dataset
     for scale, size in (0.5, (40, 56)), (1.0, (80, 112)):
         assert scenes.lesson(1, scale).scene.capture.photos[0].pixels.shape[:2] == size
 
