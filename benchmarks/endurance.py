@@ -40,13 +40,13 @@ def kills(data: Path, count: int = 20, steps: int = 900) -> None:
                     time.sleep(0.01)
                 if kill < count:
                     time.sleep(rng.uniform(0, 0.5) * straight.seconds * _SAVE_EVERY / steps)
-                    while kill % 2 and process.poll() is None and not (run / "checkpoint.partial").exists():
+                    while kill % 2 and process.poll() is None and not any(run.glob(".partial-*/contents/*.ckpt")):
                         time.sleep(0.001)
                     process.kill()
-            during += (run / "checkpoint.partial").exists()
+            during += any(run.glob(".partial-*/contents/*.ckpt"))
             if process.returncode != (-9 if kill < count else 0):
                 raise SystemExit(f"Run {kill + 1} ended with {process.returncode}.")
-        first, second = (checkpoint.contents(checkpoint.find(one))["state"]["gaussians"] for one in (config, run))
+        first, second = (checkpoint.load(checkpoint.find(one)).state["gaussians"] for one in (config, run))
         print(f"{count} kills, {during} of them during a save, and {count} resumes.")
         report("tensors that differ", sum(not torch.equal(first[name], second[name]) for name in first), "", at_most=0)
 

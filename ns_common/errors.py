@@ -1,6 +1,6 @@
 """The error that users are meant to read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -14,6 +14,11 @@ def require_within(settings: object, low: float, high: float, *names: str) -> No
         if value is not None and not low <= value <= high:
             bounds = f"at least {low}" if high == float("inf") else f"from {low} to {high}"
             raise UserError(f"{name.replace('_', '-')} must be {bounds}, not {value}.")
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
 
 
 @contextmanager

@@ -71,8 +71,9 @@ def render(
 def _read_path(path: Path) -> tuple[list["Camera"], float]:
     from nerfstudio.cameras.camera_paths import get_path_from_json
 
+    from ns_common.capture.checks import check_camera
     from ns_common.capture.lens import Lens
-    from ns_common.host.cameras import check_camera, from_nerfstudio
+    from ns_common.host.cameras import from_nerfstudio
 
     try:
         meta = json.loads(path.read_bytes())

@@ -58,10 +58,12 @@ class Capture:
 
     def subset(self, views: Iterable[int]) -> Capture:
         chosen = list(views)
-        return replace(
-            self,
+        return Capture(
             cameras=[self.cameras[view] for view in chosen],
             photos=LazySequence(len(chosen), lambda index: self.photos[chosen[index]]),
+            points=self.points,
+            point_colours=self.point_colours,
+            world_transform=self.world_transform,
             names=[self.names[view] for view in chosen] if self.names else (),
             depths=LazySequence(len(chosen), lambda index: self.depths[chosen[index]]) if self.depths else (),
         )
@@ -71,7 +73,7 @@ class Capture:
         photos = LazySequence(
             len(cameras), lambda view: self.photos[view].resized(cameras[view].width, cameras[view].height)
         )
-        return replace(self, cameras=cameras, photos=photos)
+        return replace(self.subset(range(len(cameras))), cameras=cameras, photos=photos)
 
     def save(self, path: Path) -> None:
         """Writes one safetensors file, which `load` reads on a machine without nerfstudio."""

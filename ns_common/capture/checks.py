@@ -5,15 +5,28 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ns_common.camera import centres
+from ns_common.camera import Camera, centres
 from ns_common.capture import Capture
+from ns_common.capture.lens import Lens
 from ns_common.capture.sparse_points import triangulate
 from ns_common.errors import UserError
+from ns_common.limits import require_at_most
 
 _ENOUGH = 50
 _SAMPLE, _VIEWS = 200_000, 8
 _SURE_CORRELATION = 0.5
 _LEAST_MATCHED = 0.2
+
+
+def check_camera(camera: Camera, lens: Lens, photo: Path) -> None:
+    axes = camera.pose[:3, :3]
+    if not np.isfinite(camera.pose).all() or abs(np.linalg.det(axes)) <= 1e-6 * np.abs(axes).max() ** 3:
+        raise UserError(f"The pose of {photo} is singular or not finite.")
+    if not (np.isfinite(camera.intrinsics).all() and min(camera.fx, camera.fy, camera.width, camera.height) > 0):
+        raise UserError(f"The camera of {photo} has no usable focal length, principal point or size.")
+    if not np.isfinite([*lens.coefficients, camera.time or 0]).all():
+        raise UserError(f"The distortion coefficients or the time of {photo} are not finite.")
+    require_at_most("pixels", camera.width * camera.height, f"The camera of {photo}")
 
 
 def check_points(capture: Capture, where: Path) -> None:

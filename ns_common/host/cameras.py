@@ -1,7 +1,6 @@
 """Between nerfstudio's cameras, which look along -z with y up, and ours."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,7 +9,6 @@ from nerfstudio.cameras.cameras import Cameras, CameraType
 from ns_common.camera import FLIP_Y_Z, Camera
 from ns_common.capture.lens import NO_360, Lens
 from ns_common.errors import UserError
-from ns_common.limits import require_at_most
 
 
 def from_nerfstudio(cameras: Cameras) -> list[Camera]:
@@ -30,17 +28,6 @@ def to_nerfstudio(cameras: Sequence[Camera]) -> Cameras:
     times = None if cameras[0].time is None else column("time")
     fx, fy, cx, cy, width, height = map(column, ("fx", "fy", "cx", "cy", "width", "height"))
     return Cameras(poses, fx, fy, cx, cy, width, height, times=times)
-
-
-def check_camera(camera: Camera, lens: Lens, photo: Path) -> None:
-    axes = camera.pose[:3, :3]
-    if not np.isfinite(camera.pose).all() or abs(np.linalg.det(axes)) <= 1e-6 * np.abs(axes).max() ** 3:
-        raise UserError(f"The pose of {photo} is singular or not finite.")
-    if not (np.isfinite(camera.intrinsics).all() and min(camera.fx, camera.fy, camera.width, camera.height) > 0):
-        raise UserError(f"The camera of {photo} has no usable focal length, principal point or size.")
-    if not np.isfinite([*lens.coefficients, camera.time or 0]).all():
-        raise UserError(f"The distortion coefficients or the time of {photo} are not finite.")
-    require_at_most("pixels", camera.width * camera.height, f"The camera of {photo}")
 
 
 def lenses_of(cameras: Cameras) -> list[Lens]:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from copy import deepcopy
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,8 +13,11 @@ from nerfstudio.engine.trainer import TrainerConfig
 from tyro.conf import Suppress
 
 from ns_common.errors import UserError, reported, require_within
-from ns_common.host.config_file import write_config
+from ns_common.files import written
+from ns_common.host.data.captures import StoredRun
 from ns_common.host.pipeline import CapturePipelineConfig
+from ns_common.host.run.config_file import dump_config
+from ns_common.host.run.resuming import inherit_settings
 from ns_common.host.trainer import EngineTrainer
 from ns_common.training import checkpoint
 from ns_common.training.distributed import launched_by_torchrun
@@ -69,7 +72,10 @@ class RunConfig(TrainerConfig):
 
     @reported()
     def get_checkpoint_dir(self) -> Path:
-        """For a stored run it also picks the checkpoint and vets it. nerfstudio would take any file for one."""
+        """For a stored run it also picks the checkpoint, vets it, and hands its record to the datamanager.
+
+        Every ns-* command calls this before it builds the pipeline, and would itself take any file for a checkpoint.
+        """
         folder = super().get_checkpoint_dir()
         if self.run_folder is not None:
             if not (found := checkpoint.list_checkpoints(folder)):
@@ -78,7 +84,14 @@ class RunConfig(TrainerConfig):
                     "with `run_folder:` in its config.yml."
                 )
             self.load_step: int | None = checkpoint.step_of(found[-1]) if self.load_step is None else self.load_step
-            checkpoint.contents(checkpoint.path_for(folder, self.load_step), mapped=True)
+            record = checkpoint.load(checkpoint.path_for(folder, self.load_step), mapped=True).record
+            datamanager = self.pipeline.datamanager
+            datamanager.stored_run = StoredRun(
+                record,
+                data_named=datamanager.data != self.data,  # `ns-render dataset --data` replaces only the first.
+                draws_any_capture=True,
+                keeps_world=not self.pipeline.model.SERVES_ANY_CAPTURE,
+            )
         return folder
 
     def print_to_terminal(self) -> None:
@@ -86,11 +99,14 @@ class RunConfig(TrainerConfig):
 
     @reported()
     def save_config(self) -> None:
-        """ns-train calls this first. It only checks: `write` follows once the run is known to start."""
+        """ns-train calls this first. It settles the settings, and `write` follows once the run is known to start."""
+        self.run_folder = None
+        if (resumed := self.resumed_checkpoint()) is not None:
+            for line in inherit_settings(self, checkpoint.load(resumed, mapped=True), sys.argv[1:]):
+                print(line)
         require_within(self, 0, math.inf, "max_num_iterations")
         require_within(self.machine, 0, math.inf, "seed")
         require_within(self.machine, 1, math.inf, "num_devices", "num_machines")
-        self.run_folder = None
         if self.machine.num_devices * self.machine.num_machines > 1 and (
             self.machine.num_devices > torch.cuda.device_count() or launched_by_torchrun()
         ):
@@ -104,18 +120,27 @@ class RunConfig(TrainerConfig):
         datamanager = self.pipeline.datamanager
         datamanager.data = (datamanager.data or datamanager.dataparser.data).absolute()
         folder = self.get_checkpoint_dir().resolve()
-        source = self.load_dir or (self.load_checkpoint and self.load_checkpoint.parent)
-        if checkpoint.list_checkpoints(folder) and (source is None or source.resolve() not in (folder, folder.parent)):
+        if checkpoint.list_checkpoints(folder) and (resumed is None or resumed.parent.resolve() != folder):
             raise UserError(
                 f"{self.get_base_dir()} already holds a run. Resume it with --load-dir, or choose another --timestamp."
             )
 
-    def write(self) -> None:
-        """Writes config.yml with absolute paths, so that the run opens from any working directory."""
-        saved = deepcopy(self)
+    def resumed_checkpoint(self) -> Path | None:
+        if self.load_dir is None:
+            return self.load_checkpoint
+        return checkpoint.find(self.load_dir, self.load_step)
+
+    def write(self) -> str:
+        """Writes config.yml, and returns its text. Its paths are absolute, so the run opens from any directory."""
+        saved = copy(self)
         data: Any = self.pipeline.datamanager.data  # One object, so that YAML has one line for it.
-        saved.data = saved.pipeline.datamanager.data = saved.pipeline.datamanager.dataparser.data = data
+        parser = replace(self.pipeline.datamanager.dataparser, data=data)
+        datamanager = replace(self.pipeline.datamanager, data=data, dataparser=parser, stored_run=None)
+        saved.data, saved.pipeline = data, replace(self.pipeline, datamanager=datamanager)
         saved.output_dir = self.output_dir.absolute()
         saved.run_folder = str(self.get_base_dir().absolute())
         saved.load_dir = saved.load_step = saved.load_checkpoint = saved.load_config = None
-        write_config(saved, self.get_base_dir() / "config.yml")
+        text = dump_config(saved)
+        with written(self.get_base_dir() / "config.yml") as scratch:
+            scratch.write_text(text, "utf8")
+        return text

@@ -1,9 +1,7 @@
-"""The datamanager: it parses a capture into two datasets. The engines do their own sampling."""
+"""The datamanager: it offers a capture to nerfstudio as two datasets. The engines do their own sampling."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,18 +12,16 @@ from nerfstudio.data.datamanagers.full_images_datamanager import FullImageDatama
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from tyro.conf import Suppress
 
-from ns_common.capture import Capture
-from ns_common.capture.checks import check_points
 from ns_common.capture.photo_cache import PhotoCache
 from ns_common.errors import require_within
-from ns_common.host.dataset import CaptureDataset
-from ns_common.host.parsing import parse
-from ns_common.layouts.finding import split_captures
-from ns_common.lazy import LazySequence
+from ns_common.host.data.captures import Captures
+from ns_common.host.data.dataset import CaptureDataset
+from ns_common.layouts import LoadOptions
+from ns_common.layouts.loading import PHOTO_MEMORY
 from ns_common.limits import DEFAULT_SIDE
 from ns_common.rendering import BLACK, Colour
 
-_PARSED_CAPTURES = 64
+_GIGABYTE = 1e9
 
 
 @dataclass
@@ -38,12 +34,14 @@ class CaptureDataManagerConfig(FullImageDatamanagerConfig):
     )
     max_photo_side: int = DEFAULT_SIDE
     """Photos with a longer side are shrunk to this as they are read."""
-    photo_memory: float = 3.0
+    photo_memory: float = PHOTO_MEMORY / _GIGABYTE
     """The gigabytes of decoded photos to keep. The rest are read again when needed."""
     held_out_captures: tuple[str, ...] = ()
     """If --data holds many captures, the folders in it to score and never train on. By default every 8th, up to 8."""
     background: Suppress[Colour] = BLACK
     """What photos with alpha are shown on. The pipeline sets it to the model's."""
+    stored_run: Suppress[Any] = None
+    """The `StoredRun` that is being opened or resumed, if there is one. It is never written to config.yml."""
 
     # `ns-render dataset` insists on the base class. These settings of it have no meaning here.
     masks_on_gpu: Suppress[bool] = False
@@ -72,51 +70,44 @@ class CaptureDataManager(DataManager):
         **_: Any,
     ) -> None:
         require_within(config, 0.01, math.inf, "camera_res_scale_factor")
-        require_within(config, 16, math.inf, "max_photo_side")
         require_within(config, 0, math.inf, "photo_memory")
         self.config, self.device, self.test_mode, self.world_size = config, device, test_mode, world_size
         config.data = config.dataparser.data = config.data or config.dataparser.data
-        self._photos = PhotoCache(config.photo_memory * 1e9)
-
-        training, self.scored = split_captures(config.data, config.dataparser, config.held_out_captures)
-        parsed = lru_cache(_PARSED_CAPTURES)(lambda index: self.datasets(training[index])[0].capture)
-        self.others: Sequence[Capture] = LazySequence(len(training), parsed)
-        """The captures to train on, if there are many. The datasets are then those of the first that is held out."""
-        self.train_dataset, self.eval_dataset = self.datasets(self.scored[0])
+        self.captures = Captures(
+            config.data,
+            config.dataparser,
+            LoadOptions(config.max_photo_side, config.camera_res_scale_factor),
+            config.held_out_captures,
+            PhotoCache(config.photo_memory * _GIGABYTE),
+            config.stored_run,
+        )
+        self.held_out_split: Literal["val", "test"] = "val" if test_mode == "val" else "test"
+        scene_scale = getattr(config.dataparser, "scene_scale", 1.0)
+        self.train_dataset = CaptureDataset(self.captures.first, "train", config.background, scene_scale)
+        self.eval_dataset = CaptureDataset(self.captures.first, self.held_out_split, config.background, scene_scale)
         self.train_dataparser_outputs = self.train_dataset._dataparser_outputs
         self.includes_time = self.train_dataset.cameras.times is not None
         super().__init__()
 
-    def datasets(self, path: Path) -> tuple[CaptureDataset, CaptureDataset]:
-        """A capture's training photos, and its held-out ones."""
-        config = self.config
-        train, held_out = (
-            CaptureDataset(
-                outputs, config.camera_res_scale_factor, config.max_photo_side, config.background, self._photos
-            )
-            for outputs in parse(
-                config.dataparser, path, "val" if self.test_mode == "val" else "test", config.max_photo_side
-            )
-        )
-        return train, held_out
-
     def check(self) -> None:
         """Finds, before training, the faults that parsing does not."""
-        self.train_dataset.check_photos()
-        self.eval_dataset.check_photos()
-        check_points(self.train_dataset.capture, self.scored[0])
+        self.captures.first.check()
 
     def summary(self) -> str:
-        if self.others:
-            return f"{len(self.others)} captures. Held out: {', '.join(map(str, self.scored))}."
-        dataset, capture = self.train_dataset, self.train_dataset.capture
-        sizes = list(dict.fromkeys((camera.width, camera.height) for camera in capture.cameras))
+        captures, training = self.captures, self.train_dataset.capture
+        if captures.training:
+            return f"{len(captures.training)} captures. Held out: {', '.join(captures.held_out_names)}."
+        frames = captures.first.files.frames
+        sizes = list(dict.fromkeys((camera.width, camera.height) for camera in captures.first.cameras))
+        stored = frames[0].camera.width, frames[0].camera.height
         size = "{}×{}".format(*sizes[0]) + (" and other sizes" if len(sizes) > 1 else "")
-        size += " (stored at {}×{})".format(*dataset.stored_size) if dataset.stored_size != sizes[0] else ""
-        lenses = " and ".join(sorted({lens.kind for lens in dataset.lenses}))
+        size += " (stored at {}×{})".format(*stored) if stored != sizes[0] else ""
+        lenses = " and ".join(sorted({frame.lens.kind for frame in frames}))
+        masked = sum(frame.mask is not None for frame in frames)
         return (
-            f"{len(dataset)} photos of {size} and {len(capture.points):,} points; "
+            f"{len(training.cameras)} photos of {size} and {len(training.points):,} points; "
             f"{len(self.eval_dataset)} are held out. Lenses: {lenses}."
+            + (f" {masked} of the {len(frames)} photos have masks." if masked else "")
         )
 
     def setup_train(self) -> None:

@@ -27,6 +27,9 @@ from ns_common.training import Plan, State, Training
 
 @dataclass
 class EngineModelConfig(ModelConfig):
+    SERVES_ANY_CAPTURE: ClassVar[bool] = False
+    """Whether the model draws captures that it was not trained on."""
+
     color_corrected_metrics: bool = False
     """Also score each held-out view after fitting its colours to the photo's."""
 

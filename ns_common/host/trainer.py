@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from torch import Tensor
 
 from ns_common.errors import UserError, reported
 from ns_common.host.pipeline import CapturePipeline
+from ns_common.host.run.scoring import curve_psnr
 from ns_common.host.viewer.setup import FairLock
 from ns_common.training import Plan, checkpoint, distributed
 from ns_common.training.distributed import join
@@ -51,11 +53,11 @@ class EngineTrainer(Trainer):
 
     def setup_optimizers(self) -> Optimizers:
         """Opens the engine, which holds the real optimiser. Nothing is written until all of this has worked."""
-        data, resumed = self.pipeline.datamanager, self._checkpoint_to_resume()
-        state = None if resumed is None else checkpoint.read(resumed, self.pipeline.model.ENGINE)
+        data, path = self.pipeline.datamanager, self.config.resumed_checkpoint()
+        resumed = None if path is None else checkpoint.load(path)
+        state = None if resumed is None else resumed.state_for(self.pipeline.model.ENGINE)
         data.check()
-        self.pipeline.check_capture(state or {})
-        if distributed.maximum(done := state["steps_done"] if state else -1) != -distributed.maximum(-done):
+        if distributed.maximum(done := state["steps_done"] if state else -1) != distributed.minimum(done):
             raise UserError("The processes found different checkpoints. Every machine needs the same --load-dir.")
         if (steps := self._given.max_num_iterations) is None:
             steps = self.pipeline.model.config.steps_for(data.train_dataset.capture)
@@ -63,17 +65,12 @@ class EngineTrainer(Trainer):
         self._plan = Plan(steps, self.config.machine.seed)
         self.pipeline.open(self._plan, state)
         if distributed.rank() == 0:
-            self._given.write()
-            self._history = History(self.base_dir, resumed and resumed.parents[1], max(0, done))
+            record = data.captures.record()
+            self._record = replace(record, settings=self._given.write())
+            self._history = History(self.base_dir, None if resumed is None else resumed.run, max(0, done))
             processes = f" in {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
             print(f"Training on {self.device}{processes} with {data.summary()}")
         return Optimizers({}, {})
-
-    def _checkpoint_to_resume(self) -> Path | None:
-        folder, step = self.config.load_dir, self.config.load_step
-        if folder is None:
-            return self.config.load_checkpoint and self.config.load_checkpoint.absolute()
-        return (checkpoint.find(folder) if step is None else checkpoint.path_for(folder, step)).absolute()
 
     def _load_checkpoint(self) -> None:
         self._start_step = self.pipeline.model.engine.steps_done
@@ -122,14 +119,15 @@ class EngineTrainer(Trainer):
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
         loss, statistics = self._step(), self.pipeline.model.statistics()
         self.stop_training |= self._stopped_by is not None
-        self._history.add(step + 1, self._plan.steps, loss, statistics, self.pipeline.glance)
+        psnr = partial(curve_psnr, self.pipeline.model, self.pipeline.datamanager.eval_dataset.capture)
+        self._history.add(step + 1, self._plan.steps, loss, statistics, psnr)
         return loss, {"main_loss": loss}, statistics
 
     def save_checkpoint(self, step: int) -> None:
         model = self.pipeline.model
         if self._is_saved():
             return
-        path = checkpoint.write(self.checkpoint_dir, model.ENGINE, model.engine.state_dict())
+        path = checkpoint.write(self.checkpoint_dir, model.ENGINE, model.engine.state_dict(), self._record)
         self._saved_steps = model.engine.steps_done
         if self.config.save_only_latest_checkpoint:
             for other in checkpoint.list_checkpoints(self.checkpoint_dir):
@@ -141,8 +139,8 @@ class EngineTrainer(Trainer):
             super()._after_train()
             return
         self.save_checkpoint(self.step)
-        folder = shlex.quote(str(self.checkpoint_dir))
-        print(f"Stopped after {self._saved_steps} steps. To resume, add --load-dir {folder}")
+        command = shlex.join(["ns-train", self.config.method_name, "--load-dir", str(self.base_dir)])
+        print(f"Stopped after {self._saved_steps} steps. To resume: {command}")
         raise SystemExit(128 + self._stopped_by)
 
     @contextmanager

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig
-from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
-
 from ns_common.errors import UserError
 
 _COLMAP_FOLDERS = "sparse/0", "colmap/sparse/0", "sparse"
@@ -31,11 +28,11 @@ def find_captures(path: Path, colmap_path: Path | None = None, depth: int = _DEE
     return [capture for folder in inner if folder.is_dir() for capture in find_captures(folder, colmap_path, depth - 1)]
 
 
-def split_captures(root: Path, parser: DataParserConfig, held_out: Sequence[str]) -> tuple[list[Path], list[Path]]:
+def split_captures(root: Path, colmap_path: Path | None, held_out: Sequence[str]) -> tuple[list[Path], list[Path]]:
     """The captures to train across, and those to score. For a single capture there are none of the first."""
-    captures = find_captures(root, parser.colmap_path if isinstance(parser, ColmapDataParserConfig) else None)
+    captures = find_captures(root, colmap_path)
     if len(captures) < 2:
-        return [], captures or [root]
+        return [], [root]
     scored = captures[:: max(_HELD_OUT_INTERVAL, -(-len(captures) // _MOST_HELD_OUT))]
     if held_out:
         for name in held_out:

@@ -27,9 +27,8 @@ def page(runs: list[Assessment]) -> str:
     colours = [to_hex(colormaps["tab10"](index % 10)) for index in range(len(runs))]
     captures: dict[Path, dict[tuple[str, int], dict[int, View]]] = {}
     for number, run in enumerate(runs):
-        rows = captures.setdefault(run.capture, {})
         for index, view in enumerate(run.views):  # Runs that share a capture and a split share their rows.
-            rows.setdefault((view.name, index), {})[number] = view
+            captures.setdefault(view.capture, {}).setdefault((view.name, index), {})[number] = view
     curves = {
         title: _plot(runs, colours, key, title)
         for key, title in _CURVES.items()

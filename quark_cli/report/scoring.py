@@ -2,23 +2,33 @@
 
 import base64
 import io
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
-from rich.progress import track
 
+from ns_common.host.run.scoring import score_run
+from ns_common.image.evaluation import ScoredView, summarise
+from ns_common.image.metrics import masked
 from ns_common.training.history import read_history
 from quark_cli.runs import Run
 
 LARGEST_ERROR = 0.25
-_SIDE, _MOST_PICTURES = 900, 48
+"""The error, as a share of white, at which its picture is brightest."""
+_SIDE = 900
+"""The longest side of a picture, in pixels."""
+_MOST_PICTURES = 48
+"""About so many of a run's views get pictures, so that the page stays small enough to send."""
 
 
 @dataclass(frozen=True)
 class View:
+    capture: Path
     name: str
     scores: dict[str, float]
     pictures: tuple[str, ...]
@@ -28,34 +38,34 @@ class View:
 @dataclass(frozen=True)
 class Assessment:
     name: str
-    capture: Path
+    data: Path
     steps: int
-    figures: dict[str, float]
+    statistics: dict[str, float]
     views: list[View]
     history: list[dict[str, float]]
 
-    @property
+    @cached_property
     def means(self) -> dict[str, float]:
-        return {name: float(np.mean([view.scores[name] for view in self.views])) for name in self.views[0].scores}
+        by_capture = groupby(self.views, lambda view: view.capture)
+        return summarise([view.scores for view in views] for _, views in by_capture)
 
 
 def assess(run: Run, data: Path | None, with_lpips: bool) -> Assessment:
     pipeline, views = run.pipeline(data), []
-    held_out = pipeline.datamanager.eval_dataset.capture
-    pipeline.score(held_out, 0, with_lpips=False)  # The first frame loads the kernels.
-    for index in track(range(len(held_out.cameras)), "Scoring the held-out photos"):
-        scores, pair = pipeline.score(held_out, index, with_lpips)
-        del scores["num_rays_per_sec"]
-        photo, render = np.split(pair.permute(1, 2, 0).numpy(force=True), 2, axis=1)
-        error, mask = np.abs(photo - render).mean(2), held_out.photos[index].mask
-        error = colormaps["inferno"](error * (1 if mask is None else mask.numpy()) / LARGEST_ERROR)[..., :3]
-        shown = index % -(-len(held_out.cameras) // _MOST_PICTURES) == 0
-        views.append(
-            View(held_out.names[index], scores, tuple(map(_data_url, (photo, render, error))) if shown else ())
-        )
-    name = f"{run.config().method_name} {run.folder.name}"
-    figures, capture = pipeline.model.statistics(), pipeline.datamanager.get_datapath().resolve()
-    return Assessment(name, capture, run.state["steps_done"], figures, views, read_history(run.folder))
+    datamanager = pipeline.datamanager
+    root = datamanager.get_datapath().resolve()
+    expected = len(datamanager.eval_dataset) * len(datamanager.captures.held_out_names)
+    for number, (capture, view) in enumerate(score_run(pipeline.model, datamanager, with_lpips)):
+        shown = number % math.ceil(expected / _MOST_PICTURES) == 0
+        views.append(View(root / capture, view.name, view.scores, _pictures(view) if shown else ()))
+    name, statistics = f"{run.config().method_name} {run.folder.name}", pipeline.model.statistics()
+    return Assessment(name, root, run.state["steps_done"], statistics, views, read_history(run.folder))
+
+
+def _pictures(view: ScoredView) -> tuple[str, ...]:
+    error = masked((view.target - view.image).abs().mean(0), view.mask).numpy(force=True)
+    photo, render = (image.permute(1, 2, 0).numpy(force=True) for image in (view.target, view.image))
+    return tuple(map(_data_url, (photo, render, colormaps["inferno"](error / LARGEST_ERROR)[..., :3])))
 
 
 def _data_url(pixels: np.ndarray) -> str:

@@ -14,6 +14,8 @@ from quark_ns.training.recipe import Recipe
 class QuarkModelConfig(Recipe, EngineModelConfig):
     """Quark's network and its training."""
 
+    SERVES_ANY_CAPTURE = True
+
     _target: type = field(default_factory=lambda: QuarkModel)
     preset_name: Suppress[PresetName] = "small"
     matching_prior: bool = True

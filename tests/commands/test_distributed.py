@@ -16,7 +16,7 @@ CORRECTED = "--pipeline.model.camera-optimizer.mode", "SO3xR3", "--pipeline.mode
 
 
 def state(folder):
-    return checkpoint.contents(checkpoint.find(folder))["state"]
+    return checkpoint.load(checkpoint.find(folder)).state
 
 
 @pytest.fixture

@@ -142,14 +142,14 @@ def test_a_disk_that_fills_during_a_save_leaves_the_last_checkpoint(ns_train):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert checkpoint.read(checkpoint.find(folder), "quark-gs")["steps_done"] == 2
-    assert not list(folder.parent.glob("*.partial"))
+    assert not list(folder.parent.glob(".partial*"))
 
 
 @pytest.mark.parametrize(("method", "steps", "part"), [("quark-gs-fast", 40, "gaussians"), ("quark-ldm", 4, "learner")])
 def test_drawing_during_training_changes_nothing(ns_train, monkeypatch, method, steps, part):
     def result(name):
         flags = ["--pipeline.model.procedural-share", 0, "--pipeline.model.crop", 32] * (method == "quark-ldm")
-        return checkpoint.contents(checkpoint.find(ns_train(method, steps, *flags, name=name)))["state"][part]
+        return checkpoint.load(checkpoint.find(ns_train(method, steps, *flags, name=name))).state[part]
 
     def draw(trainer, step):
         trainer.pipeline.model.set_background(torch.rand(3))

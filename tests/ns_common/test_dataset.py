@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
-from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from PIL import Image
@@ -22,9 +21,11 @@ from ns_common.capture import Capture
 from ns_common.capture.photo import Photo
 from ns_common.capture.photo_cache import PhotoCache
 from ns_common.errors import UserError
-from ns_common.host.cameras import lenses_of
+from ns_common.host.cameras import from_nerfstudio, lenses_of, to_nerfstudio
 from ns_common.host.datamanager import CaptureDataManagerConfig
-from ns_common.host.dataset import CaptureDataset
+from ns_common.layouts import LoadOptions
+from ns_common.layouts.frame_files import FrameFiles
+from ns_common.layouts.readers.listing import Frame
 from ns_common.procedural.courtyard import photograph
 from ns_common.procedural.folder import write_folder
 from tests.support.captures import assert_same, edit, load, write_colmap
@@ -51,15 +52,9 @@ def test_undistorted_photos_agree_with_nerfstudios_rays(tmp_path, kind, distorti
         torch.eye(4)[None, :3], 110.0, 105.0, 78.0, 62.0, 160, 120, distortion_params=lens, camera_type=kind
     )
     Image.fromarray((paint(cameras) * 255).round().byte().numpy()).save(tmp_path / "a.png")
-    dataset = CaptureDataset(
-        DataparserOutputs([tmp_path / "a.png"], cameras, metadata={"lenses": lenses_of(cameras)}),
-        1.0,
-        1600,
-        (0, 0, 0),
-        PhotoCache(0),
-    )
-    assert dataset.cameras.distortion_params is None
-    assert (dataset[0]["image"] - paint(dataset.cameras)).abs().mean() < 0.002
+    frame = Frame(tmp_path / "a.png", *from_nerfstudio(cameras), *lenses_of(cameras))
+    files = FrameFiles([frame], LoadOptions(), 1.0, PhotoCache(0))
+    assert (files.photos[0].pixels / 255 - paint(to_nerfstudio(files.cameras))).abs().mean() < 0.002
 
 
 def test_missing_files_are_named_and_the_rest_are_used(capture_folder, tmp_path, capsys):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ns_common.capture import Capture
-from ns_common.host.datamanager import CaptureDataManagerConfig
+from ns_common.layouts import load_capture
 from quark_cli import commands
 
 
@@ -48,5 +48,5 @@ def evaluate(config: Path) -> dict[str, float]:
 
 def read_split(data: Path) -> tuple[Capture, Capture]:
     """The training photos and the held-out ones, as the commands load them."""
-    manager = CaptureDataManagerConfig(data=data).setup(test_mode="test")
-    return manager.train_dataset.capture, manager.eval_dataset.capture
+    capture = load_capture(data, check=False)
+    return capture.split("train"), capture.split("test")

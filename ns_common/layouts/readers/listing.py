@@ -46,6 +46,8 @@ class Listing:
     orientation: str | None = None
     axes: Float[np.ndarray, "4 4"] = field(default_factory=lambda: np.eye(4))
     """How the reader turned what the files say."""
+    sized: bool = False
+    """Whether the frames already name the right downscaled files, and their cameras have those files' sizes."""
 
 
 def each_once(frames: list[Frame]) -> list[Frame]:

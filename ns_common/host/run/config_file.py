@@ -8,15 +8,15 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
+from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig
 
 from ns_common.errors import UserError
-from ns_common.files import written
 
 _PYTHON = "tag:yaml.org,2002:python/"
 _PACKAGES = "ns_common", "gs_ns", "quark_ns", "nerfstudio"
 
 
-def write_config(config: Any, path: Path) -> None:
+def dump_config(config: Any) -> str:
     """Each path is on one line, for the user who moves it."""
 
     class Dumper(yaml.Dumper):
@@ -24,12 +24,18 @@ def write_config(config: Any, path: Path) -> None:
 
     tag = f"{_PYTHON}object/apply:pathlib.Path"
     Dumper.add_multi_representer(PurePath, lambda dumper, one: dumper.represent_sequence(tag, [str(one)], True))
-    with written(path) as scratch:
-        scratch.write_text(yaml.dump(config, Dumper=Dumper, width=sys.maxsize), "utf8")
+    return yaml.dump(config, Dumper=Dumper, width=sys.maxsize)
 
 
 def read_config(path: Path) -> Any:
-    """A run may come from a stranger, so it can build only settings and paths."""
+    try:
+        return parse_config(path.read_bytes(), path)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def parse_config(text: str | bytes, path: Path) -> Any:
+    """The settings of the run whose config.yml is at `path`. A stranger's run can build only settings and paths."""
 
     class Loader(yaml.SafeLoader):
         pass
@@ -42,16 +48,20 @@ def read_config(path: Path) -> Any:
     Loader.add_multi_constructor(f"{_PYTHON}name:", lambda _, name, __: _class(name))
     Loader.add_multi_constructor(f"{_PYTHON}object:", _settings)
     try:
-        return yaml.load(path.read_bytes(), Loader)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+        config = yaml.load(text, Loader)
+        config.pipeline.datamanager.dataparser  # noqa: B018  Any other YAML fails here.
     except (yaml.YAMLError, ImportError, AttributeError, TypeError, ValueError) as error:
         raise UserError(f"{path} is not the config.yml of a quark-ns run: {error}") from error
+    return config
 
 
 def _class(name: str) -> type:
     module, _, own = name.rpartition(".")
-    found = getattr(importlib.import_module(module), own) if module.split(".")[0] in _PACKAGES else None
+    if module.split(".")[0] in _PACKAGES:
+        found = getattr(importlib.import_module(module), own)
+    else:  # Another plugin's dataparser is among what nerfstudio has imported.
+        found = getattr(sys.modules.get(module), own, None)
+        found = found if isinstance(found, type) and issubclass(found, DataParser | DataParserConfig) else None
     if not (isinstance(found, type) and found.__module__ == module):
         raise TypeError(f"it names {name}")
     return found

@@ -1,0 +1,1 @@
+"""Between nerfstudio's data types and a Capture."""

@@ -1,0 +1,64 @@
+"""A run's record of what it is: its settings, and its captures as they were. Every checkpoint holds one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch import Tensor
+
+from ns_common.layouts import LoadOptions
+from ns_common.layouts.record import CaptureRecord
+
+ONLY_CAPTURE = "."
+"""The name of the capture of a run that has only one."""
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    settings: str | None = None
+    """The text of its config.yml."""
+    captures: dict[str, CaptureRecord] = field(default_factory=dict)
+    """The captures that it is scored on, by their folders within --data."""
+    training_captures: list[str] = field(default_factory=list)
+    """If it trains across captures, their folders within --data."""
+    reading: LoadOptions = field(default_factory=LoadOptions)
+    """How its files are interpreted. The sizes of the photos are among the settings instead."""
+    training_poses: Tensor | None = None
+    """All that a run of format 1 knows of its capture."""
+
+    @staticmethod
+    def of_format_1(settings: str | None, state: dict[str, Any]) -> RunRecord:
+        reading = LoadOptions(largest_model=False, find_masks=False, convert_profiles=False, crop_fisheyes=False)
+        return RunRecord(settings, reading=reading, training_poses=state.get("poses"))
+
+    @property
+    def has_one_capture(self) -> bool:
+        return ONLY_CAPTURE in self.captures or self.training_poses is not None
+
+    def without_captures(self) -> RunRecord:
+        return RunRecord(self.settings)
+
+    def stored(self) -> dict[str, Any]:
+        """As tensors and plain values, for a checkpoint."""
+        return {
+            "settings": self.settings,
+            "captures": {name: capture.stored() for name, capture in self.captures.items()},
+            "training_captures": self.training_captures,
+            "largest_model": self.reading.largest_model,
+            "find_masks": self.reading.find_masks,
+            "convert_profiles": self.reading.convert_profiles,
+            "crop_fisheyes": self.reading.crop_fisheyes,
+        }
+
+    @staticmethod
+    def from_stored(stored: dict[str, Any]) -> RunRecord:
+        reading = replace(
+            LoadOptions(),
+            largest_model=stored["largest_model"],
+            find_masks=stored["find_masks"],
+            convert_profiles=stored["convert_profiles"],
+            crop_fisheyes=stored["crop_fisheyes"],
+        )
+        captures = {name: CaptureRecord.from_stored(capture) for name, capture in stored["captures"].items()}
+        return RunRecord(stored["settings"], captures, stored["training_captures"], reading)
