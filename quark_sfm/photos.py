@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 from pillow_heif import register_heif_opener
 from rich.progress import track
 
-from ns_common.capture.photo import as_rgb, opened
+from ns_common.capture.photo_files import as_rgb, opened
 from ns_common.errors import UserError
 from ns_common.limits import require_at_most
 

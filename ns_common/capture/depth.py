@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from ns_common.camera import Camera
 from ns_common.capture import Capture
-from ns_common.capture.photo import opened
+from ns_common.capture.photo_files import opened
 from ns_common.errors import UserError
 
 _UNITS_APART = 3.0

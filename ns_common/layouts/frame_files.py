@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ns_common.capture.depth import read_depth
-from ns_common.capture.photo import Photo, check_photo, read_photo
+from ns_common.capture.photo import Photo
 from ns_common.capture.photo_cache import PhotoCache
+from ns_common.capture.photo_files import check_photo, read_photo
 from ns_common.layouts.options import LoadOptions
 from ns_common.layouts.readers.listing import Frame
 from ns_common.lazy import LazySequence
@@ -50,7 +51,8 @@ class FrameFiles:
     def _photo(self, index: int) -> Photo:
         frame, shrunk = self.frames[index], self._shrunk[index]
         stored, wanted = ((camera.width, camera.height) for camera in (frame.camera, shrunk))
-        return frame.lens.undistort(read_photo(frame.path, stored, frame.mask, wanted), shrunk)
+        photo = read_photo(frame.path, stored, frame.mask, wanted, self._options.convert_profiles)
+        return frame.lens.undistort(photo, shrunk)
 
     def _depth(self, index: int) -> Tensor | None:
         frame = self.frames[index]

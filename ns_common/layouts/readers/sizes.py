@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ns_common.capture.photo import photo_sizes
+from ns_common.capture.photo_files import photo_sizes
 from ns_common.errors import UserError
 from ns_common.layouts.readers.listing import Files, Frame
 

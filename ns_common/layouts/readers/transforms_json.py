@@ -10,7 +10,7 @@ from plyfile import PlyParseError
 
 from ns_common.camera import FLIP_Y_Z, Camera
 from ns_common.capture.lens import NO_360, Lens
-from ns_common.capture.photo import photo_sizes
+from ns_common.capture.photo_files import photo_sizes
 from ns_common.errors import UserError
 from ns_common.layouts.finding import colmap_model
 from ns_common.layouts.ply import read_ply, vertex_count

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from ns_common.capture.photo import read_photo
+from ns_common.capture.photo_files import as_rgb, opened, read_photo
 from ns_common.errors import UserError
+from tests.support import colour_profiles as profiles
 
 GREY = (np.arange(24 * 32).reshape(24, 32) % 251).astype(np.uint8)
 RGB = np.stack([GREY] * 3, -1)
@@ -67,3 +68,59 @@ def test_faults_name_the_file(tmp_path):
     path.write_bytes(path.read_bytes()[:-60])
     with pytest.raises(UserError, match=r"Cannot read .*a\.jpg"):
         read_photo(path, SIZE)
+
+
+COLOURS = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+P3 = profiles.rgb_profile(profiles.P3_PRIMARIES)
+
+
+def saved_and_read(folder, image, profile, suffix=".png"):
+    image.save(folder / f"a{suffix}", icc_profile=profile)
+    return read_photo(folder / f"a{suffix}", SIZE).pixels.numpy()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
+def test_display_p3_is_converted_to_srgb(tmp_path, mode):
+    image = Image.fromarray(np.dstack([COLOURS, GREY]) if mode == "RGBA" else COLOURS).convert(mode)
+    light = profiles.decode_srgb(np.asarray(image.convert("RGB")) / 255)
+    expected = 255 * profiles.encode_srgb(light @ np.linalg.solve(profiles.SRGB_PRIMARIES, profiles.P3_PRIMARIES).T)
+    pixels = saved_and_read(tmp_path, image, P3)
+    np.testing.assert_allclose(pixels[..., :3], expected, atol=2)
+    assert np.array_equal(pixels[..., 3], GREY) if mode == "RGBA" else pixels.shape[2] == 3
+
+
+@pytest.mark.parametrize("kind", ["8 bits", "with alpha", "16 bits"])
+def test_a_grey_profile_is_converted_before_the_shadows_are_rounded(tmp_path, kind):
+    stored = {"8 bits": GREY, "with alpha": np.dstack([GREY, GREY[::-1]]), "16 bits": GREY * np.uint16(3)}[kind]
+    light = np.atleast_3d(stored)[..., :1] / np.iinfo(stored.dtype).max
+    pixels = saved_and_read(tmp_path, Image.fromarray(stored), profiles.linear_grey_profile())
+    np.testing.assert_allclose(pixels[..., :3], 255 * profiles.encode_srgb(light).repeat(3, 2), atol=0.6)
+    assert kind != "with alpha" or np.array_equal(pixels[..., 3], GREY[::-1])
+
+
+def test_a_cmyk_profile_is_converted(tmp_path):
+    inks = np.dstack([COLOURS // 2, 0 * GREY])
+    pixels = saved_and_read(tmp_path, Image.fromarray(inks, "CMYK"), profiles.linear_inks_profile(), ".tif")
+    np.testing.assert_allclose(pixels, 255 * profiles.encode_srgb(1 - inks[..., :3] / 255), atol=2)
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [profiles.rgb_profile(profiles.SRGB_PRIMARIES.round(4)), P3[:200], b"no profile", profiles.linear_grey_profile()],
+    ids=["sRGB", "truncated", "junk", "of another kind"],
+)
+def test_an_srgb_or_unusable_profile_changes_no_pixel(tmp_path, profile):
+    assert np.array_equal(saved_and_read(tmp_path, Image.fromarray(COLOURS), profile), COLOURS)
+
+
+def test_a_converted_photo_that_is_saved_is_not_converted_again(tmp_path):
+    once = saved_and_read(tmp_path, Image.fromarray(COLOURS), P3)
+    with opened(tmp_path / "a.png") as image:
+        as_rgb(image).save(tmp_path / "b.png")
+    assert np.array_equal(read_photo(tmp_path / "b.png", SIZE).pixels, once)
+
+
+def test_a_masks_profile_is_ignored(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    Image.fromarray(GREY).save(tmp_path / "mask.png", icc_profile=profiles.linear_grey_profile())
+    assert np.array_equal(read_photo(tmp_path / "a.png", SIZE, tmp_path / "mask.png").mask, GREY > 250 / 4)
