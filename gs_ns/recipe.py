@@ -1,4 +1,7 @@
-"""How splats are fitted: as the paper's authors did it, or fast. Lengths are shares of the capture's extent."""
+"""The settings of a splat run: the paper's by default, and a fast preset. Their docstrings are the flags' help.
+
+A stored config.yml names these classes and their fields.
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -10,131 +13,145 @@ from ns_common.errors import UserError, require_within
 from ns_common.limits import LIMITS
 from ns_common.rendering import BLACK, WHITE, Colour
 
-STEPS, FAST_STEPS = 30_000, 2000
-"""A fast run's length follows its budget. This is the shortest."""
+STEPS = 30_000
+"""The length of the paper's full run."""
+FAST_STEPS = 2000
+"""The length of the shortest fast run, which the fast preset's schedule is written for. A larger budget gets more."""
 
 
 @dataclass(frozen=True)
 class LearningRates:
+    """Adam's learning rates. The defaults are those of the authors' code."""
+
     means: float = 1.6e-4
-    """At the start, times the extent."""
+    """The learning rate of the Gaussians' positions at the first step, as a share of the scene's extent."""
     means_final: float = 1.6e-6
-    """After means-decay-steps, times the extent."""
+    """The learning rate of the positions after means-decay-steps, as a share of the scene's extent."""
     means_decay_steps: int = STEPS
-    """Steps over which the means' rate falls log-linearly."""
+    """The number of steps over which the positions' learning rate decays exponentially."""
     sh_dc: float = 2.5e-3
-    """Of the constant harmonic."""
+    """The learning rate of the base colours, which are the constant spherical harmonic."""
     sh_rest: float = 1.25e-4
-    """Of the higher harmonics."""
+    """The learning rate of the higher spherical harmonics, which make colour depend on the view."""
     opacities: float = 0.05
-    """Of the logit opacities."""
+    """The learning rate of the opacities' logits."""
     scales: float = 5e-3
-    """Of the log scales."""
+    """The learning rate of the scales' logarithms."""
     quats: float = 1e-3
-    """Of the rotations."""
+    """The learning rate of the rotations' quaternions."""
 
     def means_at(self, step: int) -> float:
+        """The positions' learning rate at a step, in extents."""
         progress = min(1.0, step / self.means_decay_steps)
         return math.pow(self.means, 1 - progress) * math.pow(self.means_final, progress)
 
 
 @dataclass(frozen=True)
 class PoseRefinement:
+    """The refinement of the training poses, with the names of nerfstudio's camera optimizer."""
+
     mode: Literal["off", "SO3xR3", "SE3"] = "off"
-    """Whether to refine the training poses. For small corrections the two kinds are the same."""
+    """Whether to refine the training poses. SO3xR3 and SE3 both turn it on, and do the same thing here."""
     trans_l2_penalty: float = 1e-2
-    """On the length of each shift."""
+    """The weight of the penalty on the length of each camera's translation."""
     rot_l2_penalty: float = 1e-3
-    """On the angle of each turn."""
+    """The weight of the penalty on the angle of each camera's rotation."""
 
 
 @dataclass
 class Recipe:
-    """Where splatfacto has the same setting, it has the same name."""
+    """How splats are fitted. A setting that splatfacto also has goes by the same name."""
 
     learning_rates: LearningRates = field(default_factory=LearningRates)
-    """Adam's learning rates."""
+    """Adam's learning rate for each kind of parameter."""
     ssim_lambda: float = 0.2
-    """The weight of 1 - SSIM in the loss. L1 has the rest."""
+    """The weight of 1 - SSIM in the loss. The L1 error has the rest of the weight."""
     background_color: Literal["random", "black", "white"] = "black"
-    """What lies behind the Gaussians. Photos with alpha always train on random colours."""
+    """The colour behind the Gaussians. Photos with an alpha channel always train on random colours."""
     sh_degree: int = MAX_SH_DEGREE
-    """The highest degree of spherical harmonics, 0 to 3."""
+    """The highest degree of the spherical harmonics, from 0 to 3. At 0, colour does not depend on the view."""
     sh_degree_interval: int = 1000
-    """Steps between one degree and the next."""
+    """Training starts at degree 0, and adds a degree each time this many steps have passed."""
     random_init: bool = False
-    """Ignore the capture's points, and seed at random."""
+    """Whether to ignore the capture's sparse points and start from random Gaussians."""
     num_random: int = 100_000
-    """Gaussians to seed at random."""
+    """The number of Gaussians to start from, with random-init or if the capture has no points."""
     warmup_length: int = 500
-    """Densify only after this step."""
+    """Densification starts after this step."""
     stop_split_at: int = 15_000
-    """Densify, prune and reset opacity only before this step."""
+    """Densification, pruning and opacity resets stop at this step."""
     refine_every: int = 100
-    """Steps between densifications."""
+    """The number of steps from one densification to the next."""
     densify_grad_thresh: float = 2e-4
-    """Densify where the mean screen-space gradient is at least this."""
+    """A Gaussian is cloned or split if its mean screen-space gradient is at least this large."""
     use_absgrad: bool = False
-    """Sum the sizes of the pixels' shares of that gradient. It then needs a higher threshold, such as 8e-4."""
+    """Whether that gradient sums each pixel's absolute value. It then needs a higher threshold, such as 8e-4."""
     densify_size_thresh: float = 0.01
-    """Clone Gaussians up to this share of the extent, and split larger ones."""
+    """A Gaussian that is densified is split if it is larger than this share of the extent, and cloned otherwise."""
     n_split_samples: int = 2
-    """Gaussians that a split makes."""
+    """The number of Gaussians that a split makes of one."""
     cull_alpha_thresh: float = 0.005
-    """Prune Gaussians less opaque than this."""
+    """Gaussians whose opacity is below this are pruned."""
     cull_scale_thresh: float = 0.1
-    """After the first opacity reset, prune Gaussians larger than this share of the extent."""
+    """After the first opacity reset, Gaussians larger than this share of the extent are pruned."""
     reset_alpha_every: int = 30
-    """Densification periods between opacity resets."""
+    """Opacities are reset each time this many periods of refine-every steps have passed."""
     num_downscales: int = 0
-    """Start on photos halved this many times. The paper's text has 2."""
+    """Training starts on photos whose sides are halved this many times. The paper's text has 2."""
     resolution_schedule: int = 250
-    """Steps between doublings of the resolution."""
+    """The number of steps after which those photos double in size."""
     move_clones: bool = False
-    """Move each clone down its gradient, as the paper's text does."""
+    """Whether to move each clone down its parent's gradient, as the paper's text does but its code does not."""
     cull_screen_radius: float | None = None
-    """After the first opacity reset, prune Gaussians of a larger radius in pixels. The paper's text has 20."""
+    """After the first opacity reset, Gaussians with a larger radius in pixels are pruned. The paper's text has 20."""
     cull_screen_size: float | None = None
-    """The same as a share of the photo's longer side, until stop-screen-size-at. splatfacto has 0.15."""
+    """From the first opacity reset until stop-screen-size-at, Gaussians are pruned if their radius on screen is more
+    than this share of the photo's longer side. splatfacto has 0.15."""
     split_screen_size: float | None = None
-    """Split Gaussians whose radius is more than this share of that side, until then. splatfacto has 0.05."""
+    """Until stop-screen-size-at, Gaussians are split if their radius on screen is more than this share of the photo's
+    longer side. splatfacto has 0.05."""
     stop_screen_size_at: int = 4000
-    """The step at which those two end."""
+    """The step at which cull-screen-size and split-screen-size stop applying."""
 
     max_gaussians: int | None = None
-    """Densify up to this many. By default, what fits in memory; on a budget, also what suits the capture."""
+    """The most Gaussians that the scene may grow to. By default it is what fits in memory or, with budget
+    densification, a number that suits the capture."""
     densification: Literal["paper", "budget"] = "paper"
-    """On a budget, the count follows a ramp, and those with the largest gradients split along their longest axis."""
+    """How the scene grows. With paper, every Gaussian above the gradient threshold is cloned or split. With budget,
+    the count rises evenly to max-gaussians, and those with the largest gradients split along their longest axis."""
     schedule_length: int | None = None
-    """If given, settings in steps are for a run of this length, and scale with --max-num-iterations."""
+    """If this is given, the settings that count steps are meant for a run of this length, and they are scaled to fit
+    --max-num-iterations."""
     resolution_levels: int = 1
-    """The sizes that each doubling of the resolution passes through."""
+    """The number of stages in which the photos grow from one size to twice that size."""
     lazy_adam: bool = False
-    """Step only the Gaussians that the view drew."""
+    """Whether each step updates only the Gaussians that its view drew, which is faster."""
     quark_seeds: float = 0.0
-    """The share of the budget to seed on the surfaces that Quark finds, beside the capture's points."""
+    """The share of the budget that starts on the surfaces in Quark's depth maps, beside the capture's points."""
     init_splats: Path | None = None
-    """Start from this splat file, which is in the capture's coordinates or as a run of this capture exported it."""
+    """A splat file to start from. It may be in the capture's coordinates, or as a run of this capture exported it."""
     batch: int | None = None
-    """The views in a step, over all processes. By default, one for each."""
+    """The number of views in each step, over all processes. By default each process draws one."""
 
     rasterize_mode: Literal["classic", "antialiased"] = "classic"
-    """Antialiased splats look right at other resolutions, but too bold in viewers that lack the mode."""
+    """How splats are drawn. Antialiased ones look right at other resolutions, but too opaque in viewers that lack
+    this mode."""
     camera_optimizer: PoseRefinement = field(default_factory=PoseRefinement)
-    """Refinement of the training poses."""
+    """Whether and how to refine the poses of the training photos."""
     use_bilateral_grid: bool = False
-    """Learn each training photo's exposure and white balance, so that the Gaussians need not."""
+    """Whether to learn each training photo's exposure and white balance, so that the Gaussians need not."""
     grid_shape: tuple[int, int, int] = (16, 16, 8)
-    """That grid's cells across, down, and in brightness."""
+    """The number of the bilateral grid's cells across the photo, down it, and in brightness."""
     use_scale_regularization: bool = False
-    """Penalise long, thin Gaussians."""
+    """Whether to penalise long, thin Gaussians."""
     max_gauss_ratio: float = 10.0
-    """The ratio of the longest axis to the shortest at which that penalty starts."""
+    """That penalty applies where a Gaussian's longest axis is more than this many times its shortest."""
     depth_loss_mult: float = 0.0
-    """The weight of the relative error against the capture's depth images. Try 0.2."""
+    """The weight in the loss of the relative error against the capture's depth images. Try 0.2 if it has them."""
 
     @property
     def reset_every(self) -> int:
+        """The number of steps from one opacity reset to the next."""
         return self.reset_alpha_every * self.refine_every
 
     @property
@@ -143,12 +160,12 @@ class Recipe:
         return WHITE if self.background_color == "white" else BLACK
 
     def scale_at(self, step: int) -> float:
-        """Of the photos."""
+        """The factor on the photos' sides at a step."""
         levels = self.resolution_levels
         return 0.5 ** max(0, self.num_downscales - step * levels // self.resolution_schedule / levels)
 
     def for_run(self, steps: int) -> "Recipe":
-        """With the schedule scaled to a run of this length, if it scales."""
+        """The recipe with its schedule scaled to a run of this length, if it has a `schedule_length`."""
         length = self.schedule_length
         if length is None:
             return self
@@ -170,6 +187,7 @@ class Recipe:
         )
 
     def check(self) -> None:
+        """Raises a UserError that names the first setting out of its range."""
         require_within(self, 0, MAX_SH_DEGREE, "sh_degree")
         require_within(self, 0, 1, "ssim_lambda", "cull_alpha_thresh", "quark_seeds")
         require_within(self, 0, math.inf, "num_downscales", "depth_loss_mult")
@@ -210,3 +228,4 @@ FAST_RECIPE = Recipe(
     lazy_adam=True,
     quark_seeds=0.25,
 )
+"""The settings of quark-gs-fast."""

@@ -1,4 +1,4 @@
-"""What a run starts from: its seeds, and its near plane."""
+"""What a run starts from: its first Gaussians, which are called seeds, and its near plane."""
 
 import math
 from dataclasses import replace
@@ -17,22 +17,33 @@ from ns_common.capture.sparse_points import Points, find_sparse_points
 from ns_common.errors import UserError
 
 _NEAR = 0.04
-"""A share of the extent: the paper's 0.2 at the scale that COLMAP gives a scene."""
-_SURVEYED_VIEWS, _SURVEYED_PIXELS = 48, 80_000
-_BRIEF_VIEWS, _BRIEF_PIXELS, _BRIEF_EVERY = 16, 30_000, 20
+"""The near plane, in extents. It is the paper's 0.2 at the scale that COLMAP gives a scene."""
+_CLEARANCE_NEIGHBOUR = 10
+"""A camera's clearance is its distance from the sparse point of this rank, so that stray points do not count."""
+_DEPTH_MAPS = 48
+"""The views for which Quark makes a depth map if the capture has no points, and the most otherwise."""
+_DEPTH_MAP_PIXELS = 80_000
+"""The pixels in each of those depth maps."""
+_FEWEST_QUICK_DEPTH_MAPS = 16
+"""The fewest depth maps if the capture has points, which fill the gaps between them."""
+_PHOTOS_PER_QUICK_DEPTH_MAP = 20
+"""Beyond those fewest, a capture with points gets a depth map for each so many photos."""
+_QUICK_DEPTH_MAP_PIXELS = 30_000
+"""The pixels in each depth map if the capture has points. The first step waits for them."""
 
 
-def start(
+def initialise(
     capture: Capture, recipe: Recipe, rng: np.random.Generator, device: torch.device, given: Gaussians | None
 ) -> tuple[Gaussians, float]:
+    """Returns the seeds and the near plane. The seeds are those `given`, or else those that the recipe asks for."""
     if recipe.random_init:
         capture = replace(capture, points=capture.points[:0], point_colours=capture.point_colours[:0])
     sparse_points = find_sparse_points(capture)
     seeds = _seeds(capture, sparse_points, recipe, rng, device) if given is None else given
-    most = min(recipe.max_gaussians or len(seeds), budget.what_fits(device))
-    if len(seeds) > most:
-        print(f"Starting from {most:,} of {len(seeds):,} seeds, which is what max-gaussians and the memory allow.")
-        seeds = seeds[torch.from_numpy(np.sort(rng.permutation(len(seeds))[:most]))]
+    max_count = min(recipe.max_gaussians or len(seeds), budget.what_fits(device))
+    if len(seeds) > max_count:
+        print(f"Starting from {max_count:,} of {len(seeds):,} seeds, which is what max-gaussians and the memory allow.")
+        seeds = seeds[torch.from_numpy(np.sort(rng.permutation(len(seeds))[:max_count]))]
     if not len(seeds):
         raise UserError("There is no Gaussian to start from, or no memory for one.")
     return seeds, _near_plane(capture, sparse_points)
@@ -42,30 +53,34 @@ def _seeds(
     capture: Capture, sparse_points: Points, recipe: Recipe, rng: np.random.Generator, device: torch.device
 ) -> Gaussians:
     if recipe.init_splats is not None:
-        from gs_ns.initialisation.from_file import adopt
+        from gs_ns.initialisation.from_file import load_seeds
 
-        return adopt(recipe.init_splats, capture)
+        return load_seeds(recipe.init_splats, capture)
     if recipe.quark_seeds and not recipe.random_init and len(capture.cameras) > 1:
-        return _surveyed(capture, round(recipe.quark_seeds * budget.wanted(capture, recipe)), rng, device)
+        return _from_depth_maps(capture, round(recipe.quark_seeds * budget.wanted(capture, recipe)), rng, device)
     points, colours = capture.points, capture.point_colours
     if not len(points):
         points, colours = from_points.random_points(capture, sparse_points, recipe.num_random, rng)
     return from_points.from_points(points, colours, capture.extent)
 
 
-def _surveyed(capture: Capture, count: int, rng: np.random.Generator, device: torch.device) -> Gaussians:
-    """The first step waits for this, so it is brief if the capture has points to fill its gaps."""
+def _from_depth_maps(capture: Capture, count: int, rng: np.random.Generator, device: torch.device) -> Gaussians:
+    """Seeds on Quark's depth maps, which are fewer and smaller if the capture has points."""
     from gs_ns.initialisation import from_quark
 
-    views, pixels = _SURVEYED_VIEWS, _SURVEYED_PIXELS
+    views, pixels = _DEPTH_MAPS, _DEPTH_MAP_PIXELS
     if len(capture.points):
         smallest = min(camera.width * camera.height for camera in capture.cameras)
         capture = capture.scaled(min(1.0, math.sqrt(pixels / smallest)))
-        views, pixels = min(views, max(_BRIEF_VIEWS, len(capture.cameras) // _BRIEF_EVERY)), _BRIEF_PIXELS
+        views = min(views, max(_FEWEST_QUICK_DEPTH_MAPS, len(capture.cameras) // _PHOTOS_PER_QUICK_DEPTH_MAP))
+        pixels = _QUICK_DEPTH_MAP_PIXELS
     return from_quark.on_surfaces(from_quark.Synthesizer.of(capture, device), count, views, pixels, rng)
 
 
 def _near_plane(capture: Capture, sparse_points: Points) -> float:
-    """A long walk has a large extent, yet passes close to what it shows. So that limits the plane too."""
-    clearance = np.median(KDTree(sparse_points).query(centres(capture.cameras), [10])[0])
+    """A share of the extent, but at most half of the cameras' usual clearance from the scene.
+
+    A long walk has a large extent, yet passes close to what it shows.
+    """
+    clearance = np.median(KDTree(sparse_points).query(centres(capture.cameras), [_CLEARANCE_NEIGHBOUR])[0])
     return min(_NEAR * capture.extent, 0.5 * float(clearance))

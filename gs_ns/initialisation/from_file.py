@@ -14,10 +14,18 @@ from ns_common.errors import UserError
 from ns_common.image.metrics import masked
 from ns_common.rendering import BLACK
 
-_VIEWS, _SIDE, _LEAST_LIKENESS = 6, 128, 0.5
+_VIEWS = 6
+"""The photos that each candidate frame is compared with."""
+_SIDE = 128
+"""The longer side at which they are compared, in pixels. A wrong frame shows even at this size."""
+_NEAR = 0.01
+"""The near plane for that comparison, in extents."""
+_MIN_CORRELATION = 0.5
+"""Splats whose renderings correlate less than this with the photos, in every frame, are of another scene."""
 
 
-def adopt(path: Path, capture: Capture) -> Gaussians:
+def load_seeds(path: Path, capture: Capture) -> Gaussians:
+    """The file's Gaussians, moved to the capture's frame from whichever frame makes them look most like the photos."""
     splats = load_splats(path)
     frames = {
         "the capture's own coordinates": capture.world_transform,
@@ -27,17 +35,17 @@ def adopt(path: Path, capture: Capture) -> Gaussians:
         "the frame of `ns-export`": np.eye(4),
     }
     plain = Splats(splats.gaussians.with_sh_degree(0), splats.antialiased)
-    likeness = {name: _likeness(plain.moved(matrix), capture) for name, matrix in frames.items()}
-    best = max(likeness, key=likeness.__getitem__)
-    if likeness[best] < _LEAST_LIKENESS:
+    correlation = {name: _correlation(plain.moved(matrix), capture) for name, matrix in frames.items()}
+    best = max(correlation, key=correlation.__getitem__)
+    if correlation[best] < _MIN_CORRELATION:
         raise UserError(f"{path} does not look like these photos in any of: {'; '.join(frames)}.")
     print(f"Starting from {len(splats):,} Gaussians, which are in {best}.")
     return splats.moved(frames[best]).gaussians
 
 
-def _likeness(splats: Splats, capture: Capture) -> float:
+def _correlation(splats: Splats, capture: Capture) -> float:
     """The mean correlation of a few small renderings with their photos."""
-    splats, found = Splats(splats.gaussians, splats.antialiased, 0.01 * capture.extent), []
+    splats, found = Splats(splats.gaussians, splats.antialiased, _NEAR * capture.extent), []
     for view in range(0, len(capture.cameras), 1 + len(capture.cameras) // _VIEWS):
         camera = capture.cameras[view].within_side(_SIDE)
         photo = capture.photos[view].resized(camera.width, camera.height)

@@ -1,4 +1,4 @@
-"""The first Gaussians."""
+"""Seeds on sparse points, as in section 5.1 of the paper, and random points for a capture that has none."""
 
 import numpy as np
 import torch
@@ -12,15 +12,22 @@ from ns_common.capture.sparse_points import Points, depth_range
 from ns_common.errors import UserError
 
 _OPACITY = 0.1
+"""A seed's opacity, as in the authors' code."""
 _NEIGHBOURS = 3
+"""The nearest points whose distances give a seed's size, as in the paper."""
 _LEAST_SQUARED_SCALE = 1e-7
+"""The least variance of a seed, in squared extents. Points that coincide would otherwise have no size."""
 _SEEDED_VIEWS = 256
+"""The most photos that random points are drawn from, so that a large capture need not be loaded whole."""
 
 
 def from_points(
     points: Points, colours: UInt8[np.ndarray, "n 3"], extent: float, opacity: float = _OPACITY
 ) -> Gaussians:
-    """Round Gaussians, as large as the RMS distance to their nearest neighbours. Neighbours get near rows."""
+    """An isotropic Gaussian on each point, as large as the RMS distance to its nearest neighbours.
+
+    The rows are in the order of a k-d tree, so that neighbours in space are near in memory.
+    """
     tree = KDTree(points, balanced_tree=False)
     points, colours = points[tree.indices], colours[tree.indices]
     distances = tree.query(points, _NEIGHBOURS + 1, workers=torch.get_num_threads())[0][:, 1:]
@@ -59,7 +66,10 @@ def random_points(
 
 
 def _guess_depths(camera: Camera, rays: Points, sparse_points: Points) -> Float[np.ndarray, " n"]:
-    """Seeds at random depths would fill the air with a fog that is slow to clear."""
+    """For each ray, the depth of the sparse point that lies nearest to it in the image.
+
+    Seeds at random depths would fill the air with a fog that is slow to clear.
+    """
     depths = camera.depths_in_view(sparse_points)
     seen = depths > 0
     if not seen.any():

@@ -1,4 +1,4 @@
-"""Gaussians on the surfaces that Quark finds. They seed a run, and they are a baked scene."""
+"""Gaussians on the surfaces that Quark finds. They seed a run, or a bake."""
 
 import numpy as np
 
@@ -8,15 +8,21 @@ from ns_common.capture import Capture
 from quark_ns.rendering.depth_maps import DepthMap, agreement, depth_maps, spread_views
 from quark_ns.rendering.synthesis import Synthesizer
 
-_OPACITY, _SHRINK = 0.6, 0.7
+_OPACITY = 0.6
+"""A seed's opacity. It is higher than the paper's, because these seeds already lie on the surfaces."""
+_SHRINK = 0.7
+"""The factor on the paper's size of a seed, since opaque seeds of that size would blur one another."""
 _PLAIN_DETAIL = 4.0
-"""Even a plain surface gets the seeds of one whose brightness varies by this many levels."""
-_DOUBTED = 0.1
-"""How much less likely a seed is where no other view confirms the depth."""
+"""Added to each pixel's image gradient, in 8-bit levels a pixel, so that plain surfaces get some seeds too."""
+_UNCONFIRMED_WEIGHT = 0.1
+"""The factor on a pixel's chance of being a seed where no other view confirms its depth."""
 
 
 def on_surfaces(synthesizer: Synthesizer, count: int, views: int, pixels: int, rng: np.random.Generator) -> Gaussians:
-    """At most `count`, from the depths of so many `views` at so many `pixels`, and the capture's points beside."""
+    """Up to `count` seeds from Quark's depth maps, and up to as many again from the capture's sparse points.
+
+    There is a depth map of about `pixels` pixels for each of `views` photos.
+    """
     capture = synthesizer.scene.capture
     maps = depth_maps(synthesizer, spread_views(len(capture.cameras), views), pixels)
     points, colours, weights = map(np.concatenate, zip(*(_candidates(one, maps, capture) for one in maps), strict=True))
@@ -31,7 +37,10 @@ def on_surfaces(synthesizer: Synthesizer, count: int, views: int, pixels: int, r
 
 
 def _candidates(own: DepthMap, maps: list[DepthMap], capture: Capture) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each pixel's point and colour, and its claim to be a seed."""
+    """Each pixel's point and colour, and its weight in the draw of seeds.
+
+    Detailed pixels weigh more. A surface that many depth maps confirm is in all of them, so each weighs it less.
+    """
     photo = capture.photos[own.view].resized(own.camera.width, own.camera.height)
     pixels = photo.pixels.numpy()
     grey = np.pad(pixels[..., :3].mean(2), 1, mode="edge")
@@ -41,6 +50,8 @@ def _candidates(own: DepthMap, maps: list[DepthMap], capture: Capture) -> tuple[
         weights *= pixels[..., 3] > 127
     if photo.mask is not None:
         weights *= photo.mask.numpy()
-    votes = agreement(own, points := own.points(), maps)
-    trust = np.where(votes > 0, 1 / np.sqrt(votes.clip(min=1)), _DOUBTED * (votes == 0))
-    return points, pixels[..., :3].reshape(-1, 3), weights.ravel() * trust
+    consistent_views = agreement(own, points := own.points(), maps)
+    confidence = np.where(
+        consistent_views > 0, 1 / np.sqrt(consistent_views.clip(min=1)), _UNCONFIRMED_WEIGHT * (consistent_views == 0)
+    )
+    return points, pixels[..., :3].reshape(-1, 3), weights.ravel() * confidence

@@ -1,4 +1,4 @@
-"""quark-gs's flags: the recipe's, in place of splatfacto's. config.yml names this class."""
+"""The flags of quark-gs, which are the recipe's in place of splatfacto's. A stored config.yml names this class."""
 
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -28,9 +28,8 @@ class SplatModelConfig(Recipe, EngineModelConfig):
         prebuilt = find_spec("gsplat.csrc")
         if prebuilt is None or prebuilt.origin is None:
             super().check_gpu()
-        if (
-            distributed.world_size() > 1
-        ):  # gsplat empties its build folder, so each machine's first process builds alone.
+        if distributed.world_size() > 1:
+            # gsplat empties its build folder, so each machine's first process builds alone, and the others wait.
             if torch.cuda.current_device() == 0:
                 import_module("gsplat.cuda._backend")
             distributed.maximum(0)

@@ -1,7 +1,6 @@
 """quark-gs's model. It is a SplatfactoModel only so that `ns-export` and the viewer's export panel accept it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.models.splatfacto import SplatfactoModel
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from gs_ns.gaussians import SH_DC
 from gs_ns.raster import render
+from gs_ns.recipe import Recipe
 from gs_ns.training import ENGINE, SplatTraining
 from ns_common.camera import Camera
 from ns_common.capture import Capture
@@ -18,15 +18,15 @@ from ns_common.native.workspace import Workspace
 from ns_common.rendering import Colour, Rendering
 from ns_common.training import Plan, State
 
-if TYPE_CHECKING:
-    from gs_ns.plugin.config import SplatModelConfig
-
 _VIEWER_POINTS = 50_000
+"""The most means that the viewer sends to the browser as a hidden point cloud. Millions would break the connection."""
 
 
 class SplatModel(EngineModel, SplatfactoModel):
+    """nerfstudio's view of a `SplatTraining`. A stored config.yml names this class."""
+
     ENGINE = ENGINE
-    config: "SplatModelConfig"  # type: ignore[assignment]
+    config: Recipe  # type: ignore[assignment]
     engine: SplatTraining
 
     def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:
@@ -54,7 +54,7 @@ class SplatModel(EngineModel, SplatfactoModel):
 
     @property
     def means(self) -> Tensor:
-        """The viewer sends these to the browser as a hidden point cloud. Millions would break the connection."""
+        """The Gaussians' means, or a sample of them while the viewer is serving."""
         means = self.engine.gaussians.means
         return means[:: 1 + len(means) // _VIEWER_POINTS] if self.viewer_setup.is_serving else means
 
@@ -75,7 +75,7 @@ class SplatModel(EngineModel, SplatfactoModel):
 
     @property
     def shs_rest(self) -> Tensor:
-        """A short run has not reached every band, but files carry them all."""
+        """The higher harmonics, with zeros for the bands that a short run has not reached."""
         return self.engine.gaussians.with_sh_degree(self.config.sh_degree).sh[:, 1:]
 
     @property

@@ -1,4 +1,4 @@
-"""The tile rasterizer: gsplat on CUDA, Numba kernels on a CPU. Both draw the same picture."""
+"""The tile rasterizer (section 6 of the paper): gsplat on CUDA, and Numba kernels on a CPU. Both draw alike."""
 
 from gs_ns.gaussians import Gaussians
 from gs_ns.raster.contract import Backward, Options
@@ -6,16 +6,17 @@ from ns_common.camera import Camera
 from ns_common.native.workspace import Workspace
 from ns_common.rendering import BLACK, Colour, Rendering
 
-_PLAIN = Options()
+_DEFAULTS = Options()
 
 
 def render(
     gaussians: Gaussians,
     camera: Camera,
     background: Colour = BLACK,
-    options: Options = _PLAIN,
+    options: Options = _DEFAULTS,
     workspace: Workspace | None = None,
 ) -> Rendering:
+    """Draws the Gaussians from a camera. A rendering made in a `workspace` is valid until the next one made there."""
     return render_with_backward(gaussians, camera, background, options, workspace)[0]
 
 
@@ -23,10 +24,10 @@ def render_with_backward(
     gaussians: Gaussians,
     camera: Camera,
     background: Colour = BLACK,
-    options: Options = _PLAIN,
+    options: Options = _DEFAULTS,
     workspace: Workspace | None = None,
 ) -> tuple[Rendering, Backward]:
-    """The rendering, and the function that takes its gradient back to the Gaussians."""
+    """Returns the rendering, and the function that takes its gradient back to the Gaussians."""
     if gaussians.means.is_cuda:
         from gs_ns.raster import cuda
 

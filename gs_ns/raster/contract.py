@@ -9,34 +9,41 @@ from torch import Tensor
 from gs_ns.gaussians import Gaussians
 
 DEFAULT_NEAR = 0.01
+"""The near plane, in world units, of splats that come without one."""
 BLUR = 0.3
-"""Added to the diagonal of the projected covariance, in px²."""
+"""The low-pass filter that is added to the diagonal of the projected covariance, in px²."""
 FRUSTUM_MARGIN = 0.3
 """The projection's Jacobian is taken at most this share of the half field of view outside the image."""
 RADIUS_SIGMAS = 3.0
+"""A splat's radius on screen, in standard deviations along its longer axis."""
 GSPLAT_TILE = 16
-"""A splat reaches only those tiles of this size that its square of RADIUS_SIGMAS touches."""
+"""The side of gsplat's tiles, in pixels. A splat is drawn only in the tiles that its bounding square touches."""
 MIN_ALPHA = 1 / 255
+"""A splat is skipped at a pixel where its alpha is lower, since it could not change an 8-bit colour."""
 MAX_ALPHA = 0.999
+"""Alpha is capped here, because the backward pass divides by 1 - alpha."""
 MIN_TRANSMITTANCE = 1e-4
-"""A pixel ends before the splat that would take it this low."""
+"""Blending stops at a pixel before the splat that would take its transmittance this low."""
 
 
 Rows = Int[Tensor, " rows"] | None
-"""Some of the Gaussians, ascending, or all."""
+"""The indices of some of the Gaussians, in ascending order, or None for all of them."""
 
 
 @dataclass(frozen=True)
 class Options:
+    """How to draw, and which gradients the backward pass must give."""
+
     near: float = DEFAULT_NEAR
     """Gaussians whose means are nearer to the camera's plane are not drawn."""
     antialiased: bool = False
-    """Dim each splat by as much as BLUR widens it."""
+    """Whether to lower each splat's opacity by as much as BLUR widens it (Yu et al. 2024)."""
     with_depth: bool = True
-    """If not, the rendering's depth may be left out, as zeros."""
+    """Whether depth is needed. If not, the rendering's depth may be all zeros."""
     camera_gradient: bool = False
+    """Whether to give the gradient of the camera's pose too."""
     absolute_screen_gradient: bool = False
-    """Sum the size of each pixel's pull on a projected mean, so that opposite pulls don't cancel."""
+    """Whether the screen-space gradient sums each pixel's absolute value, as gsplat's absgrad does."""
 
 
 @dataclass(frozen=True)
@@ -46,16 +53,17 @@ class Gradients:
     rows: Rows
     parameters: Gaussians
     screen: Float[Tensor, "rows 2"]
-    """With respect to the projected mean, in pixels."""
+    """The gradient with respect to the projected mean, in pixels."""
     seen: Rows
-    """Those in the view's frustum, whether or not they are hidden."""
+    """The Gaussians in the view's frustum, whether or not others hide them."""
     radii: Float[Tensor, " seen"]
-    """On screen, in pixels; 0 for a Gaussian that the view did not see."""
+    """The radius on screen, in pixels, or 0 for a Gaussian outside the frustum."""
     camera: Float[Tensor, "6"] | None = None
-    """With respect to a shift of the camera and a turn about its centre, both along the world's axes."""
+    """The gradient with respect to the camera's translation, then its rotation about its centre, in world axes."""
 
 
 def add_rows(total: Tensor, rows: Rows, values: Tensor) -> None:
+    """Adds `values` to the given rows of `total`, in place."""
     if rows is None:
         total.add_(values)
     else:
@@ -63,6 +71,8 @@ def add_rows(total: Tensor, rows: Rows, values: Tensor) -> None:
 
 
 class Backward(Protocol):
+    """The backward pass of one rendering."""
+
     def __call__(
         self,
         colour: Float[Tensor, "3 height width"],

@@ -13,6 +13,7 @@ from ns_common.rendering import Colour, Rendering
 
 @torch.enable_grad()
 def rasterize(gaussians: Gaussians, camera: Camera, background: Colour, options: Options) -> tuple[Rendering, Backward]:
+    """Draws with gsplat, and takes the backward pass from autograd."""
     leaves = gaussians.map(lambda tensor: tensor.detach().requires_grad_())
     like = gaussians.means
     view = upload(camera.world_to_camera[None], like).requires_grad_(options.camera_gradient)
@@ -45,13 +46,13 @@ def rasterize(gaussians: Gaussians, camera: Camera, background: Colour, options:
         wanted = [meta["means2d"], *leaves, *[view] * options.camera_gradient]
         screen, *found = torch.autograd.grad(results, wanted, gradients)
         screen = meta["means2d"].absgrad if options.absolute_screen_gradient else screen
-        of_camera = _by_motion(view.detach()[0], found.pop()[0]) if options.camera_gradient else None
-        return Gradients(None, Gaussians(*found), screen[0], None, meta["radii"][0].float(), of_camera)
+        d_pose = _pose_gradient(view.detach()[0], found.pop()[0]) if options.camera_gradient else None
+        return Gradients(None, Gaussians(*found), screen[0], None, meta["radii"][0].float(), d_pose)
 
     return Rendering(*(output.detach() for output in outputs)), backward
 
 
-def _by_motion(view: Tensor, gradient: Tensor) -> Tensor:
-    """From the gradient of the world-to-camera matrix, that of the camera's shift and turn."""
-    turn = torch.linalg.cross(gradient[:3], view[:3], dim=0).sum(1)
-    return torch.cat([-gradient[:3, 3] @ view[:3, :3], turn @ view[:3, :3]])
+def _pose_gradient(view: Tensor, gradient: Tensor) -> Tensor:
+    """Converts the gradient of a world-to-camera matrix to that of the camera's translation and rotation."""
+    rotation = torch.linalg.cross(gradient[:3], view[:3], dim=0).sum(1)
+    return torch.cat([-gradient[:3, 3] @ view[:3, :3], rotation @ view[:3, :3]])

@@ -1,21 +1,27 @@
-"""Adam in one pass over memory. The gradient's missing rows are filled in only in cache."""
+"""Adam on a CPU, in one pass over memory. The rows that the gradient lacks are filled in only in cache."""
 
 import numpy as np
 from torch import Tensor
 
 from gs_ns.gaussians import MAX_SH_DEGREE
 from gs_ns.raster.contract import Rows
-from gs_ns.training.adam import BETAS, LARGEST_GRADIENT
+from gs_ns.training.adam_constants import BETA1, BETA2, LARGEST_GRADIENT
 from ns_common.native.addressing import load, load_first, prefetch, stack, store, store_first
 from ns_common.native.kernel import inline, jobs_for, parallel
 from ns_common.native.simd import LANES, Vec, fill, sqrt, where
 
 _BLOCK = 64
+"""The rows whose gradient is made dense at a time. So many stay in the fastest cache."""
 _JOB_SIZE = 64 * _BLOCK
+"""The rows that a thread takes at a time."""
 _BLOCK_SIZE = _BLOCK * 3 * (MAX_SH_DEGREE + 1) ** 2
-_NARROW, _LOOK_AHEAD, _LINE = 4, 12, 16
-"""Rows of up to so many numbers share their vectors. Wider ones can be stepped alone, and fetched ahead."""
-_KEEP_MEAN, _KEEP_SQUARE = BETAS
+"""The numbers in a block of the widest tensor, which is the harmonics'."""
+_NARROW = 4
+"""Rows of up to this many numbers share SIMD vectors. A lazy step takes wider ones one by one."""
+_LOOK_AHEAD = 12
+"""How many rows ahead a lazy step prefetches."""
+_CACHE_LINE = 16
+"""In float32 numbers."""
 _NEGLIGIBLE = 1e-34
 """Smaller moments move nothing, and would decay into denormals, which are slow."""
 
@@ -26,32 +32,35 @@ def update_tensor(
     square: Tensor,
     gradient: Tensor,
     rows: Rows,
-    sizes: np.ndarray,
+    step_sizes: np.ndarray,
     epsilon: float,
     lazy: bool,
 ) -> None:
+    """Steps one matrix of parameters, as `adam.update_in_torch` does."""
     matrices = (tensor.numpy() for tensor in (value, mean, square, gradient.contiguous()))
     given = np.arange(len(value)) if rows is None else rows.numpy()
     if lazy and value.shape[1] > _NARROW:
-        _update_rows(jobs_for(len(given), _JOB_SIZE), *matrices, given, sizes, epsilon)
+        _update_rows(jobs_for(len(given), _JOB_SIZE), *matrices, given, step_sizes, epsilon)
     else:
-        _update_blocks(jobs_for(len(value), _JOB_SIZE), *matrices, given, np.tile(sizes, _BLOCK), epsilon, lazy)
+        _update_blocks(jobs_for(len(value), _JOB_SIZE), *matrices, given, np.tile(step_sizes, _BLOCK), epsilon, lazy)
 
 
 @inline
 def _step(
     value: Vec, mean: Vec, square: Vec, gradient: Vec, size: Vec, epsilon: float, lazy: bool
 ) -> tuple[Vec, Vec, Vec]:
+    """The new value and moments of one SIMD vector of parameters."""
     gradient = where(abs(gradient) < LARGEST_GRADIENT, gradient, 0.0)
     moves = abs(gradient) > (0.0 if lazy else -1.0)
-    mean = where(moves, _KEEP_MEAN * mean + (1 - _KEEP_MEAN) * gradient, mean)
-    square = where(moves, _KEEP_SQUARE * square + (1 - _KEEP_SQUARE) * gradient * gradient, square)
+    mean = where(moves, BETA1 * mean + (1 - BETA1) * gradient, mean)
+    square = where(moves, BETA2 * square + (1 - BETA2) * gradient * gradient, square)
     value = where(moves, value - size * (mean / (sqrt(square) + epsilon)), value)
     return value, where(abs(mean) > _NEGLIGIBLE, mean, 0.0), where(square > _NEGLIGIBLE, square, 0.0)
 
 
 @inline
 def _first_at_least(rows: np.ndarray, row: int) -> int:
+    """The first place in the ascending `rows` that holds `row` or a later one, by binary search."""
     low, high = 0, len(rows)
     while low < high:
         middle = (low + high) // 2
@@ -69,6 +78,7 @@ def _step_part(
     epsilon: float,
     lazy: bool,
 ) -> None:
+    """Steps the `count` numbers from `at`, or one vector of them if they are more."""
     values, means, squares = matrices
     old = load_first(values, at, count), load_first(means, at, count), load_first(squares, at, count)
     value, mean, square = _step(*old, gradient, size, epsilon, lazy)
@@ -85,19 +95,20 @@ def _update_rows(
     squares: np.ndarray,
     gradients: np.ndarray,
     rows: np.ndarray,
-    sizes: np.ndarray,
+    step_sizes: np.ndarray,
     epsilon: float,
 ) -> None:
+    """A lazy step that visits only the rows that have a gradient."""
     width = values.shape[1]
     for given in range(job * _JOB_SIZE, min((job + 1) * _JOB_SIZE, len(rows))):
         ahead = rows[min(given + _LOOK_AHEAD, len(rows) - 1)] * width
-        for at in range(ahead, ahead + width, _LINE):
+        for at in range(ahead, ahead + width, _CACHE_LINE):
             prefetch(values, at)
             prefetch(means, at)
             prefetch(squares, at)
         for column in range(0, width, LANES):
             left = width - column
-            gradient, size = load_first(gradients, given * width + column, left), load_first(sizes, column, left)
+            gradient, size = load_first(gradients, given * width + column, left), load_first(step_sizes, column, left)
             _step_part((values, means, squares), rows[given] * width + column, left, gradient, size, epsilon, True)
 
 
@@ -109,10 +120,11 @@ def _update_blocks(
     squares: np.ndarray,
     gradients: np.ndarray,
     rows: np.ndarray,
-    sizes: np.ndarray,
+    step_sizes: np.ndarray,
     epsilon: float,
     lazy: bool,
 ) -> None:
+    """A step that goes through the matrix block by block, spreading the given gradients into a dense block."""
     count, width = values.shape
     dense = stack(np.float32, 1, _BLOCK_SIZE)
     for at in range(0, _BLOCK * width, LANES):
@@ -135,7 +147,7 @@ def _update_blocks(
                     load(means, to),
                     load(squares, to),
                     load(dense, at),
-                    load(sizes, at),
+                    load(step_sizes, at),
                     epsilon,
                     lazy,
                 )
@@ -143,5 +155,5 @@ def _update_blocks(
                 store(means, to, new[1])
                 store(squares, to, new[2])
             else:
-                _step_part((values, means, squares), to, left, load(dense, at), load(sizes, at), epsilon, lazy)
+                _step_part((values, means, squares), to, left, load(dense, at), load(step_sizes, at), epsilon, lazy)
             store(dense, at, fill(0.0))

@@ -1,4 +1,4 @@
-"""Adaptive density control: when to clone, split, prune and reset, and which Gaussians."""
+"""Adaptive density control (section 5.2 of the paper): when to clone, split, prune and reset, and which Gaussians."""
 
 from __future__ import annotations
 
@@ -20,27 +20,38 @@ from ns_common.camera import Camera
 from ns_common.native.workspace import Workspace
 
 RESET_OPACITY = 0.01
+"""An opacity reset caps every opacity here. Gaussians that the photos need recover, and the rest are pruned."""
 _RECOVERY_STEPS = 500
+"""The steps that the opacities need to recover from a reset."""
 _SHRINK_PER_SAMPLE = 0.8
-_HALVES_APART, _HALVES_SCALES, _HALVES_OPACITY = 1.0, (0.55, 0.89), 0.7
-"""A halving's offsets in standard deviations, its shrinking along and across the longest axis, and its dimming."""
+"""A split into n samples divides their scales by n times this, which for two is the paper's φ = 1.6."""
+_LONG_AXIS_OFFSET = 1.0
+"""How far a long-axis split moves each child from the parent's mean, in the parent's standard deviations."""
+_LONG_AXIS_SCALE = 0.55
+"""The factor on a child's scale along that axis, so that the two together span about what the parent did."""
+_SHORT_AXES_SCALE = 0.89
+"""The factor on a child's other two scales."""
+_CHILD_OPACITY = 0.7
+"""The factor on a child's opacity, since the two overlap."""
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """What the views since the last densification said of each Gaussian."""
+    """What was measured of each Gaussian in the views since the last densification."""
 
     gradient: Float[Tensor, " n"]
-    """The sum of the norms of the projected mean's gradient, in units of half the image."""
+    """The sum of the norms of the screen-space gradient, with positions in units of half the image."""
     views: Float[Tensor, " n"]
+    """The number of views whose frustum held it."""
     radius: Float[Tensor, " n"]
-    """The largest on screen."""
+    """Its largest radius on screen, in pixels."""
 
     @staticmethod
     def empty(gaussians: Gaussians) -> Statistics:
         return Statistics(*(torch.zeros_like(gaussians.logit_opacities) for _ in range(3)))
 
     def add(self, gradients: Gradients, camera: Camera) -> None:
+        """Adds one view, in place."""
         x, y = gradients.screen.unbind(1)
         norm = torch.hypot(x * (camera.width / 2), y * (camera.height / 2))
         add_rows(self.gradient, gradients.rows, finite(norm))
@@ -51,91 +62,110 @@ class Statistics:
             self.radius.scatter_reduce_(0, gradients.seen, gradients.radii, "amax")
 
     def merge(self, other: Statistics) -> None:
+        """Adds the views that `other` holds, in place."""
         self.gradient.add_(other.gradient)
         self.views.add_(other.views)
         self.radius.clamp_(min=other.radius)
 
 
 def densifies_at(step: int, last_step: int, recipe: Recipe) -> bool:
-    """Never at the last step, which would save new Gaussians untrained."""
+    """Whether this step ends with a densification. The last never does, or new Gaussians would be saved untrained."""
     return recipe.warmup_length < step < min(recipe.stop_split_at, last_step) and step % recipe.refine_every == 0
 
 
 def resets_at(step: int, last_step: int, recipe: Recipe) -> bool:
-    """Never near the end, which would save a transparent scene."""
+    """Whether this step ends with an opacity reset. None comes near the end, or the scene would be saved faint."""
     in_time = step < recipe.stop_split_at and step <= last_step - _RECOVERY_STEPS
     return recipe.densification == "paper" and in_time and step % recipe.reset_every == 0
 
 
 @dataclass(frozen=True)
-class Change:
-    """One densification."""
+class Densification:
+    """What one densification needs to know of the run."""
 
     step: int
     extent: float
-    side: int
-    """The photos' longer one, in pixels."""
-    most: int
-    """The count that it may grow to."""
+    """The length of which the recipe's size thresholds are shares."""
+    longer_side: int
+    """The photos' longer side at this step, in pixels."""
+    max_count: int
+    """The number of Gaussians that the scene may grow to."""
     rng: np.random.Generator
 
 
 def densify(
-    trainable: Trainable, statistics: Statistics, change: Change, recipe: Recipe, workspace: Workspace
+    trainable: Trainable, statistics: Statistics, now: Densification, recipe: Recipe, workspace: Workspace
 ) -> Trainable:
-    """Clones, splits and prunes in one copy. Children sit beside their parent, so neighbours stay near in memory."""
-    gaussians, halves = trainable.gaussians, recipe.densification == "budget"
-    size, score = gaussians.log_scales.amax(1).exp(), statistics.gradient / statistics.views.clamp(min=1)
-    grows = score >= recipe.densify_grad_thresh
-    splits = grows & (halves | (size > recipe.densify_size_thresh * change.extent))
+    """Clones, splits and prunes, all in one copy of the tensors.
 
-    def wider_than(share: float | None) -> Tensor:
-        applies = share is not None and change.step < recipe.stop_screen_size_at
-        return statistics.radius > ((share or 0) * change.side if applies else math.inf)
-
-    splits |= wider_than(recipe.split_screen_size)
+    Children take the rows beside their parent's, so that neighbours in space stay near in memory.
+    """
+    gaussians, on_budget = trainable.gaussians, recipe.densification == "budget"
+    size = gaussians.log_scales.amax(1).exp()
+    mean_gradient = statistics.gradient / statistics.views.clamp(min=1)
+    grows = mean_gradient >= recipe.densify_grad_thresh
+    splits = grows & (on_budget | (size > recipe.densify_size_thresh * now.extent))
+    splits |= _wider_on_screen(statistics, recipe.split_screen_size, now, recipe)
     grows |= splits
-    samples_each = 2 if halves else recipe.n_split_samples
-    shrink = _SHRINK_PER_SAMPLE * samples_each
+    children = 2 if on_budget else recipe.n_split_samples
+    shrink = _SHRINK_PER_SAMPLE * children
 
     kept = gaussians.logit_opacities.sigmoid() >= recipe.cull_alpha_thresh
-    if change.step > recipe.reset_every and not halves:
-        kept &= size.where(~splits, size / shrink) <= recipe.cull_scale_thresh * change.extent
-        kept &= splits | ~wider_than(recipe.cull_screen_size)
+    if now.step > recipe.reset_every and not on_budget:
+        kept &= size.where(~splits, size / shrink) <= recipe.cull_scale_thresh * now.extent
+        kept &= splits | ~_wider_on_screen(statistics, recipe.cull_screen_size, now, recipe)
         if recipe.cull_screen_radius is not None:
             kept &= splits | (statistics.radius <= recipe.cull_screen_radius)
-    claim = score * statistics.views.sqrt() if halves else score  # What more views see is worth more.
-    grows = _best(grows & kept, claim, (change.most - int(kept.sum())) // max(1, samples_each - 1))
+
+    # A budget goes first to the Gaussians that more views see.
+    priority = mean_gradient * statistics.views.sqrt() if on_budget else mean_gradient
+    grows = _highest(grows & kept, priority, (now.max_count - int(kept.sum())) // max(1, children - 1))
     splits &= grows
 
-    parents = torch.repeat_interleave(torch.where(splits, samples_each, 1 + grows) * kept)
+    parents = torch.repeat_interleave(torch.where(splits, children, 1 + grows) * kept)
     is_sample = splits[parents]
     is_clone = (parents.diff(prepend=parents.new_tensor([-1])) == 0) & ~is_sample
     samples, clones = is_sample.nonzero()[:, 0], is_clone.nonzero()[:, 0]
 
     result = surgery.take(trainable, parents, torch.cat([samples, clones]), workspace)
-    if halves:
-        _halve(result.gaussians, samples)
+    if on_budget:
+        _split_along_longest_axis(result.gaussians, samples)
     else:
-        draws = gaussians.means.new_tensor(change.rng.standard_normal((len(samples), 3)))
-        result.gaussians.means[samples] += surgery.offsets(result.gaussians, samples, draws)
-        result.gaussians.log_scales[samples] -= math.log(shrink)
+        _split_by_sampling(result.gaussians, samples, shrink, now.rng)
     if recipe.move_clones:
         downhill = -F.normalize(result.mean.means[clones - 1], eps=1e-30)  # The parent comes just before its clone.
         result.gaussians.means[clones] += downhill * size[parents[clones], None]
     return result
 
 
-def _best(among: Bool[Tensor, " n"], score: Float[Tensor, " n"], room: int) -> Bool[Tensor, " n"]:
-    if int(among.sum()) <= room:
+def _wider_on_screen(
+    statistics: Statistics, share: float | None, now: Densification, recipe: Recipe
+) -> Bool[Tensor, " n"]:
+    """Which Gaussians had a radius of more than this share of the photo, while splatfacto's screen-size rules last."""
+    if share is None or now.step >= recipe.stop_screen_size_at:
+        return torch.zeros_like(statistics.radius, dtype=torch.bool)
+    return statistics.radius > share * now.longer_side
+
+
+def _highest(among: Bool[Tensor, " n"], priority: Float[Tensor, " n"], count: int) -> Bool[Tensor, " n"]:
+    """The `count` of `among` that have the highest priority, or all of them if they are fewer."""
+    if int(among.sum()) <= count:
         return among
-    return torch.zeros_like(among).index_fill_(0, score.where(among, -1).topk(max(0, room), sorted=False)[1], True)
+    rows = priority.where(among, -1).topk(max(0, count), sorted=False)[1]
+    return torch.zeros_like(among).index_fill_(0, rows, True)
 
 
-def _halve(gaussians: Gaussians, twins: Int[Tensor, " k"]) -> None:
-    """Each pair of copies parts along its longest axis. Together they look much as their parent did."""
-    longest = F.one_hot(gaussians.log_scales[twins].argmax(1), 3).bool()
-    sides = 1 - 2.0 * (torch.arange(len(twins), device=twins.device) % 2)
-    gaussians.means[twins] += surgery.offsets(gaussians, twins, longest * sides[:, None] * _HALVES_APART)
-    gaussians.log_scales[twins] += torch.where(longest, *_HALVES_SCALES).log()
-    gaussians.logit_opacities[twins] = (gaussians.logit_opacities[twins].sigmoid() * _HALVES_OPACITY).logit(1e-6)
+def _split_by_sampling(gaussians: Gaussians, rows: Int[Tensor, " k"], shrink: float, rng: np.random.Generator) -> None:
+    """The paper's split. Each of `rows` is a copy of its parent, and moves to a sample of the parent's distribution."""
+    draws = gaussians.means.new_tensor(rng.standard_normal((len(rows), 3)))
+    gaussians.means[rows] += surgery.offsets(gaussians, rows, draws)
+    gaussians.log_scales[rows] -= math.log(shrink)
+
+
+def _split_along_longest_axis(gaussians: Gaussians, rows: Int[Tensor, " k"]) -> None:
+    """The budget's split. `rows` are pairs of copies, which move apart so that they look much as their parent did."""
+    longest = F.one_hot(gaussians.log_scales[rows].argmax(1), 3).bool()
+    sides = 1 - 2.0 * (torch.arange(len(rows), device=rows.device) % 2)
+    gaussians.means[rows] += surgery.offsets(gaussians, rows, longest * sides[:, None] * _LONG_AXIS_OFFSET)
+    gaussians.log_scales[rows] += torch.where(longest, _LONG_AXIS_SCALE, _SHORT_AXES_SCALE).log()
+    gaussians.logit_opacities[rows] = (gaussians.logit_opacities[rows].sigmoid() * _CHILD_OPACITY).logit(1e-6)

@@ -1,4 +1,4 @@
-"""What one training photo asks of the Gaussians, and of its own corrections."""
+"""The loss of one training view (equation 7, and the optional terms), and its gradients."""
 
 from dataclasses import dataclass, replace
 
@@ -11,8 +11,8 @@ from gs_ns.gaussians import Gaussians
 from gs_ns.raster import render_with_backward
 from gs_ns.raster.contract import Gradients, Options
 from gs_ns.recipe import Recipe
-from gs_ns.training.corrections.colours import Colours
-from gs_ns.training.corrections.poses import Poses
+from gs_ns.training.corrections.colours import BilateralGrids
+from gs_ns.training.corrections.poses import PoseCorrections
 from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.capture.depth import check_depths
@@ -23,38 +23,51 @@ from ns_common.native.memory import spare_bytes
 from ns_common.native.workspace import Workspace
 from ns_common.rendering import Rendering
 
-_RATIO_WEIGHT, _RATIO_EVERY = 0.1, 10
-_PHOTOS_SHARE_OF_GPU, _SHRUNK_PHOTOS_BYTES = 0.25, 2e8
+_SCALE_PENALTY_WEIGHT = 0.1
+"""The weight of the scale regularisation in the loss, as in splatfacto."""
+_SCALE_PENALTY_EVERY = 10
+"""The steps between one use of the scale regularisation and the next, as in splatfacto."""
+_PHOTOS_SHARE_OF_GPU = 0.25
+"""The share of a GPU's free memory in which photos are kept. The rest is for the Gaussians."""
+_SHRUNK_PHOTOS_BYTES = 2e8
+"""The host memory in which downscaled photos are kept. The capture itself caches those of full size."""
 
 
 @dataclass(frozen=True)
-class Demand:
+class ViewLoss:
+    """One view's loss, and its gradients."""
+
     camera: Camera
+    """The camera that the view was drawn with, after any downscaling and pose correction."""
     loss: Tensor
     gradients: Gradients
     corrections: dict[str, Tensor]
-    """For each of the objective's, the `reported` numbers that its `update` takes."""
+    """For each per-photo correction, the gradient that its `update` takes."""
 
 
 class Objective:
+    """Compares a view with its training photo. It owns the corrections that are learned for each photo."""
+
     def __init__(self, capture: Capture, recipe: Recipe, options: Options, device: torch.device) -> None:
         if recipe.depth_loss_mult:
             check_depths(capture)
         self._capture, self._recipe, self._device, self._workspace = capture, recipe, device, Workspace()
         refines = recipe.camera_optimizer.mode != "off"
         self._options = replace(options, with_depth=recipe.depth_loss_mult > 0, camera_gradient=refines)
-        self.poses = Poses(capture, recipe.camera_optimizer) if refines else None
-        self.colours = Colours(len(capture.cameras), recipe.grid_shape, device) if recipe.use_bilateral_grid else None
+        self.poses = PoseCorrections(capture, recipe.camera_optimizer) if refines else None
+        photos = len(capture.cameras)
+        self.colours = BilateralGrids(photos, recipe.grid_shape, device) if recipe.use_bilateral_grid else None
         self._photos = PhotoCache(
             _SHRUNK_PHOTOS_BYTES if device.type == "cpu" else _PHOTOS_SHARE_OF_GPU * spare_bytes(device)
         )
 
     @property
-    def corrections(self) -> dict[str, Poses | Colours]:
+    def corrections(self) -> dict[str, PoseCorrections | BilateralGrids]:
+        """The corrections that are in use, by the names under which they are stored."""
         return {name: one for name, one in (("poses", self.poses), ("colours", self.colours)) if one is not None}
 
-    def __call__(self, gaussians: Gaussians, view: int, step: int, rng: np.random.Generator) -> Demand:
-        """The result lasts until the next call."""
+    def __call__(self, gaussians: Gaussians, view: int, step: int, rng: np.random.Generator) -> ViewLoss:
+        """Draws a training view, and returns its loss and gradients. They are valid until the next call."""
         recipe = self._recipe
         camera = self._capture.cameras[view].scaled(recipe.scale_at(step))
         photo, background = self._photo(view, camera), recipe.background
@@ -65,15 +78,13 @@ class Objective:
         options = replace(self._options, absolute_screen_gradient=absolute)
         rendering, backward = render_with_backward(gaussians, camera, background, options, self._workspace)
 
-        image, undo = (
-            self.colours.corrected(rendering.colour, view, photo, background)
-            if self.colours
-            else (rendering.colour, None)
-        )
+        image, grid_backward = rendering.colour, None
+        if self.colours:
+            image, grid_backward = self.colours.corrected(image, view, photo, background)
         loss = photometric_loss(image, photo, background, recipe.ssim_lambda, self._workspace)
         value, d_colour, d_depth, corrections = loss.value, loss.gradient, None, {}
-        if undo:
-            d_colour, corrections["colours"] = undo(d_colour)
+        if grid_backward:
+            d_colour, corrections["colours"] = grid_backward(d_colour)
         if recipe.depth_loss_mult and (measured := self._capture.depths[view]) is not None:
             error, d_depth = depth_error(rendering, measured.to(self._device, non_blocking=True), photo)
             value, d_depth = value + recipe.depth_loss_mult * error, recipe.depth_loss_mult * d_depth
@@ -81,14 +92,14 @@ class Objective:
         gradients = backward(d_colour, None, d_depth)
         if gradients.camera is not None:
             corrections["poses"] = gradients.camera
-        if recipe.use_scale_regularization and step % _RATIO_EVERY == 0:
+        if recipe.use_scale_regularization and step % _SCALE_PENALTY_EVERY == 0:
             logs = gaussians.log_scales if gradients.rows is None else gaussians.log_scales[gradients.rows]
             slope = ratio_gradient(logs, recipe.max_gauss_ratio)
-            gradients.parameters.log_scales.add_(slope, alpha=_RATIO_WEIGHT / len(gaussians))
-        return Demand(camera, value, gradients, corrections)
+            gradients.parameters.log_scales.add_(slope, alpha=_SCALE_PENALTY_WEIGHT / len(gaussians))
+        return ViewLoss(camera, value, gradients, corrections)
 
     def _photo(self, view: int, camera: Camera) -> Photo:
-        """A GPU keeps its photos as bytes. The host's full-size ones are the capture's to keep."""
+        """The view's photo at the camera's size, on the device."""
         if self._device.type == "cpu" and camera.width == self._capture.cameras[view].width:
             return self._capture.photos[view]
         size = camera.width, camera.height
@@ -105,7 +116,7 @@ def depth_error(rendering: Rendering, measured: Tensor, photo: Photo) -> tuple[T
 
 
 def ratio_gradient(log_scales: Tensor, allowed: float) -> Tensor:
-    """Of the sum of the ratios of longest axis to shortest, as far as they exceed `allowed`."""
+    """The gradient of the sum of each Gaussian's ratio of longest axis to shortest, where that exceeds `allowed`."""
     (longest, long_axis), (shortest, short_axis) = log_scales.max(1, keepdim=True), log_scales.min(1, keepdim=True)
     ratio = (longest - shortest).exp()
     ratio = ratio.where(ratio > allowed, 0)

@@ -13,7 +13,7 @@ from ns_common.native.workspace import Workspace
 
 
 def take(trainable: Trainable, rows: Int[Tensor, " m"], new: Int[Tensor, " k"], workspace: Workspace) -> Trainable:
-    """Copies of `rows`, with zero moments in the places `new` of the result. It may overwrite `trainable`."""
+    """Copies of `rows`, with zero moments in the rows `new` of the result. It may overwrite `trainable`."""
     slots = count()
 
     def select(tensor: Tensor) -> Tensor:
@@ -30,14 +30,15 @@ def take(trainable: Trainable, rows: Int[Tensor, " m"], new: Int[Tensor, " k"], 
 
 
 def offsets(gaussians: Gaussians, rows: Int[Tensor, " k"], deviations: Float[Tensor, "k 3"]) -> Float[Tensor, "k 3"]:
-    """From the mean of each of `rows`, so many standard deviations along its own axes."""
+    """The world vector from the mean of each of `rows` to a point so many standard deviations along its own axes."""
     local = deviations * gaussians.log_scales[rows].exp()
     w, axis = F.normalize(gaussians.quats[rows]).split([1, 3], 1)
-    turned = 2 * torch.linalg.cross(axis, local)
-    return local + w * turned + torch.linalg.cross(axis, turned)
+    twice_cross = 2 * torch.linalg.cross(axis, local)
+    return local + w * twice_cross + torch.linalg.cross(axis, twice_cross)
 
 
 def cap_opacity(trainable: Trainable, opacity: float) -> None:
+    """The paper's opacity reset: lowers every higher opacity to this one, and clears the opacities' moments."""
     trainable.gaussians.logit_opacities.clamp_(max=logit(opacity))
     trainable.mean.logit_opacities.zero_()
     trainable.square.logit_opacities.zero_()

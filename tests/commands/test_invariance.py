@@ -43,11 +43,13 @@ def test_moving_the_world_renaming_its_frames_and_stray_points_change_nothing(
     score, capture, capture_folder, tmp_path, seed, method
 ):
     rng, cameras = np.random.default_rng(seed), []
-    turn, scale = Rotation.random(rng=rng).as_matrix(), 10.0 ** rng.choice([-3, 3])
+    rotation, scale = Rotation.random(rng=rng).as_matrix(), 10.0 ** rng.choice([-3, 3])
     shift = 50 * scale * rng.normal(size=3)
     for camera in capture.cameras:
         cameras.append(replace(camera, pose=camera.pose.copy()))
-        cameras[-1].pose[:3] = np.column_stack([turn @ camera.pose[:3, :3], scale * turn @ camera.centre + shift])
+        cameras[-1].pose[:3] = np.column_stack(
+            [rotation @ camera.pose[:3, :3], scale * rotation @ camera.centre + shift]
+        )
     strays = np.array([[np.nan, 0, 0], [3e4, 0, 0], [0, -1e5, 1e5], *[capture.points[0]] * 5])
     points, colours = (
         np.concatenate([capture.points, strays]),
@@ -55,7 +57,7 @@ def test_moving_the_world_renaming_its_frames_and_stray_points_change_nothing(
     )
     names = [f"Été {index:03d} (1).png" for index in range(len(cameras))]
     moved = replace(
-        capture, cameras=cameras, names=names, points=scale * points @ turn.T + shift, point_colours=colours
+        capture, cameras=cameras, names=names, points=scale * points @ rotation.T + shift, point_colours=colours
     )
     write_folder(moved, tmp_path / "moved")
     varied = edited(tmp_path / "moved", tmp_path / "varied", lambda meta, _: rng.shuffle(meta["frames"]))

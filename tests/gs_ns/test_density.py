@@ -9,7 +9,7 @@ from gs_ns.gaussians import Gaussians, logit
 from gs_ns.raster.contract import Gradients
 from gs_ns.recipe import Recipe
 from gs_ns.training.adam import Trainable
-from gs_ns.training.density import Change, Statistics, densify
+from gs_ns.training.density import Densification, Statistics, densify
 from ns_common.camera import Camera
 from ns_common.native.workspace import Workspace
 
@@ -17,7 +17,7 @@ EXTENT = 5.0
 QUAT = [1.0, 2.0, -1.0, 0.5]
 
 
-def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, count=1, most=10**6, **settings):
+def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, count=1, max_count=10**6, **settings):
     """Densifies `count` like Gaussians, seen by two views, whose moments are all 1. `size` is in extents."""
     rows = [1.0, 2.0, 3.0], np.log(EXTENT * size * np.array([0.2, 1, 0.5])), QUAT, logit(opacity), [[0.1, 0.2, 0.3]]
     gaussians = Gaussians(*(torch.tensor(np.array([row] * count), dtype=torch.float32) for row in rows))
@@ -27,7 +27,7 @@ def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, coun
     return gaussians, densify(
         Trainable(gaussians, ones, ones),
         statistics,
-        Change(step, EXTENT, 100, most, rng),
+        Densification(step, EXTENT, 100, max_count, rng),
         Recipe(**settings),
         Workspace(),
     )
@@ -111,7 +111,7 @@ def test_statistics_are_in_half_images_and_count_only_views_that_saw():
     assert statistics.views.tolist() == [3, 0, 0] and statistics.radius.tolist() == [7, 0, 0]
 
 
-def test_on_a_budget_a_gaussian_parts_along_its_longest_axis():
+def test_on_a_budget_a_gaussian_splits_along_its_longest_axis():
     before, after = densified(size=0.2, gradient=1.0, densification="budget")
     along = Rotation.from_quat(QUAT, scalar_first=True).as_matrix()[:, 1] * 0.2 * EXTENT
     np.testing.assert_allclose(after.gaussians.means - before.means, [along, -along], atol=1e-5)
@@ -124,14 +124,15 @@ def test_a_budget_goes_first_to_what_more_views_see(densification, grown):
     gaussians.sh[:, 0, 0] = torch.arange(2)
     views = torch.tensor([1.0, 9.0])
     statistics = Statistics(torch.tensor([2.0, 1.0]) * views, views, views)
-    change, recipe = Change(600, EXTENT, 100, 3, np.random.default_rng(0)), Recipe(densification=densification)
-    after = densify(Trainable.fresh(gaussians), statistics, change, recipe, Workspace())
+    now, recipe = Densification(600, EXTENT, 100, 3, np.random.default_rng(0)), Recipe(densification=densification)
+    after = densify(Trainable.fresh(gaussians), statistics, now, recipe, Workspace())
     assert after.gaussians.sh[:, 0, 0].tolist() == grown
 
 
-@pytest.mark.parametrize(("most", "left"), [(13, 13), (5, 10), (99, 20)])
+@pytest.mark.parametrize(("max_count", "left"), [(13, 13), (5, 10), (99, 20)])
 @pytest.mark.parametrize("densification", ["paper", "budget"])
-def test_growth_stops_at_the_count_allowed(most, left, densification):
+def test_growth_stops_at_the_count_allowed(max_count, left, densification):
     assert (
-        len(densified(size=0.05, gradient=1.0, count=10, most=most, densification=densification)[1].gaussians) == left
+        len(densified(size=0.05, gradient=1.0, count=10, max_count=max_count, densification=densification)[1].gaussians)
+        == left
     )

@@ -76,9 +76,9 @@ def test_seeding_does_not_depend_on_the_cores_and_leaves_them_all_to_later_threa
     assert torch.equal(*seeds)
 
 
-@pytest.mark.parametrize(("most", "steps"), [(8000, 2000), (480_000, 3000), (5_000_000, 6000)])
-def test_a_larger_budget_gets_a_longer_run(capture, most, steps):
-    assert budget.steps_for(capture, replace(FAST, max_gaussians=most)) == steps
+@pytest.mark.parametrize(("budget_size", "steps"), [(8000, 2000), (480_000, 3000), (5_000_000, 6000)])
+def test_a_larger_budget_gets_a_longer_run(capture, budget_size, steps):
+    assert budget.steps_for(capture, replace(FAST, max_gaussians=budget_size)) == steps
 
 
 def test_a_resumed_run_with_every_feature_is_the_run_that_never_stopped(capture):
@@ -99,10 +99,10 @@ def test_growth_stops_at_what_the_memory_holds_and_says_so(capture, monkeypatch,
 
 def test_refinement_wins_back_most_of_what_wrong_poses_lose(split, fitted):
     capture, rng, cameras = split[0], np.random.default_rng(0), []
-    turns = Rotation.random(len(capture.cameras), rng=rng).apply([np.radians(0.7), 0, 0])
-    for camera, turn in zip(capture.cameras, turns - turns.mean(0), strict=True):
+    rotations = Rotation.random(len(capture.cameras), rng=rng).apply([np.radians(0.7), 0, 0])
+    for camera, rotation in zip(capture.cameras, rotations - rotations.mean(0), strict=True):
         cameras.append(replace(camera, pose=camera.pose.copy()))
-        cameras[-1].pose[:3, :3] = Rotation.from_rotvec(turn).as_matrix() @ camera.pose[:3, :3]
+        cameras[-1].pose[:3, :3] = Rotation.from_rotvec(rotation).as_matrix() @ camera.pose[:3, :3]
     wrong = replace(capture, cameras=cameras)
     refined = trained(wrong, replace(FAST, camera_optimizer=PoseRefinement("SO3xR3")), 1200)
     clean, lost, won = (score(one, *split[1:]) for one in (fitted, trained(wrong, FAST, 600), refined))
@@ -142,7 +142,7 @@ def test_the_grid_and_its_gradients_are_nerfstudios(mapped, size):
     )
     theirs.grids.data, theirs.grids.grad = grid.permute(3, 2, 0, 1)[None], None
     (10 * theirs.tv_loss()).backward()
-    torch.testing.assert_close(colours._roughness_gradient(grid), theirs.grids.grad[0].permute(2, 3, 1, 0))
+    torch.testing.assert_close(colours._total_variation_gradient(grid), theirs.grids.grad[0].permute(2, 3, 1, 0))
 
 
 def test_antialiased_splats_hold_up_at_a_quarter_of_the_size(split, fitted):

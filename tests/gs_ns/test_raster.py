@@ -11,7 +11,7 @@ import torch
 from gs_ns.raster import cuda, render, render_with_backward
 from gs_ns.raster.contract import Options
 from gs_ns.recipe import PoseRefinement
-from gs_ns.training.corrections.poses import Poses
+from gs_ns.training.corrections.poses import PoseCorrections
 from ns_common.native.simd import LANES
 from ns_common.native.workspace import Workspace
 from tests.support import raster_reference
@@ -84,7 +84,10 @@ def test_antialiasing_absgrad_and_the_cameras_gradient_match_autograd(twin, seed
 def test_the_cameras_gradient_is_for_the_motion_that_refinement_makes(capture):
     gaussians, camera = random_scene(5, count=40)
     gaussians = replace(gaussians, log_scales=gaussians.log_scales + 1, logit_opacities=torch.zeros(40))
-    poses, weights = Poses(capture, PoseRefinement()), torch.linspace(-1, 1, camera.width).expand(3, camera.height, -1)
+    poses, weights = (
+        PoseCorrections(capture, PoseRefinement()),
+        torch.linspace(-1, 1, camera.width).expand(3, camera.height, -1),
+    )
     gradient = render_with_backward(gaussians, camera, options=replace(PLAIN, camera_gradient=True))[1](weights).camera
 
     def value(motion):

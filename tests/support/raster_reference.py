@@ -21,10 +21,10 @@ def rasterization(
     """
     assert not packed and render_mode in ("RGB", "RGB+ED")
     covariances, _ = gsplat_torch._quat_scale_to_covar_preci(quats, scales, compute_preci=False)
-    radii, means2d, depths, conics, dimming = gsplat_torch._fully_fused_projection(
+    radii, means2d, depths, conics, compensation = gsplat_torch._fully_fused_projection(
         means, covariances, viewmats, Ks, width, height, eps2d=eps2d, near_plane=near_plane, calc_compensations=True
     )
-    opacities = opacities * dimming[0] if rasterize_mode == "antialiased" else opacities
+    opacities = opacities * compensation[0] if rasterize_mode == "antialiased" else opacities
     directions = means - viewmats[0].inverse()[:3, 3]
     colours = (gsplat_torch._spherical_harmonics(sh_degree, directions, colors) + 0.5).clamp(min=0)
     values = torch.cat([colours, depths[0, :, None]], 1)
@@ -32,7 +32,7 @@ def rasterization(
     y, x = torch.meshgrid(torch.arange(height) + 0.5, torch.arange(width) + 0.5, indexing="ij")
     pixels = torch.stack([x, y], -1).to(means)
     tiles = (pixels / tile_size).floor()
-    image, clear = means.new_zeros(height, width, 4), means.new_ones(height, width)
+    image, transmittance = means.new_zeros(height, width, 4), means.new_ones(height, width)
     ended = torch.zeros(height, width, dtype=torch.bool)
     decided, means2d.absgrad = ~ended, torch.zeros_like(means2d)
     for i in depths[0].argsort(stable=True):
@@ -42,17 +42,17 @@ def rasterization(
         low, high = ((centre - radii[0, i]) / tile_size).floor(), ((centre + radii[0, i]) / tile_size).ceil()
         offsets = pixels - centre
         if absgrad:
-            offsets.register_hook(partial(add_sizes, means2d.absgrad[0, i]))
+            offsets.register_hook(partial(add_absolute, means2d.absgrad[0, i]))
         dx, dy = offsets.unbind(-1)
         alpha = (opacities[i] * torch.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)).clamp(max=0.999)
-        decided &= ended | ((alpha * 255 - 1).abs() > 1e-4) & ((clear * (1 - alpha) * 1e4 - 1).abs() > 1e-4)
+        decided &= ended | ((alpha * 255 - 1).abs() > 1e-4) & ((transmittance * (1 - alpha) * 1e4 - 1).abs() > 1e-4)
         alpha = alpha * (((tiles >= low) & (tiles < high)).all(-1) & (alpha >= 1 / 255))
-        ended = ended | (clear * (1 - alpha) <= 1e-4)
+        ended = ended | (transmittance * (1 - alpha) <= 1e-4)
         alpha = alpha * ~ended
-        image = image + (alpha * clear)[..., None] * values[i]
-        clear = clear * (1 - alpha)
-    alpha = (1 - clear)[..., None]
-    behind = 0 if backgrounds is None else clear[..., None] * backgrounds[0]
+        image = image + (alpha * transmittance)[..., None] * values[i]
+        transmittance = transmittance * (1 - alpha)
+    alpha = (1 - transmittance)[..., None]
+    behind = 0 if backgrounds is None else transmittance[..., None] * backgrounds[0]
     image = torch.cat([image[..., :3] + behind, image[..., 3:] / alpha.clamp(min=1e-10)], -1)
     return (
         image[None, ..., : 3 + (render_mode != "RGB")],
@@ -61,7 +61,7 @@ def rasterization(
     )
 
 
-def add_sizes(total, gradient):
+def add_absolute(total, gradient):
     total += gradient.abs().sum((0, 1))
 
 

@@ -1,10 +1,10 @@
-"""The bilateral grid on a CPU. It is first blended down to a slab for each row of pixels, and a job is one row."""
+"""Slicing a bilateral grid on a CPU. It is first interpolated to a slab for each row of pixels, which is a job."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gs_ns.training.corrections.colours import AFFINE, LUMA, Backward, Grid
+from gs_ns.training.corrections.grid import AFFINE, LUMA, Backward, Grid
 from ns_common.image.metrics import Image
 from ns_common.native.addressing import stack
 from ns_common.native.kernel import inline, parallel
@@ -13,6 +13,7 @@ _LUMA = np.array(LUMA, np.float32)
 
 
 def mapped(image: Image, grid: Grid) -> tuple[Image, Backward]:
+    """The image with each pixel's colour map applied, and the backward pass of that."""
     down = len(grid)
     shares = (1 - (torch.linspace(0, down - 1, image.shape[1])[:, None] - torch.arange(down)).abs()).clamp(min=0)
     slabs, pixels = torch.tensordot(shares, grid, 1), image.contiguous().numpy()
@@ -56,6 +57,7 @@ def _look_up(
 
 @inline
 def _applied(affine: np.ndarray, channel: int, image: np.ndarray, y: int, x: int) -> float:
+    """One channel of what an affine map adds to a pixel."""
     at = 4 * channel
     return (
         affine[at] * image[0, y, x] + affine[at + 1] * image[1, y, x] + affine[at + 2] * image[2, y, x] + affine[at + 3]

@@ -1,4 +1,4 @@
-"""Colour from real spherical harmonics, for one vector of Gaussians, and its derivative.
+"""Colour from real spherical harmonics, for one SIMD vector of Gaussians, and its derivative.
 
 `sh` has a row for each Gaussian, with red, green and blue for each coefficient in turn.
 """
@@ -8,7 +8,7 @@ from math import pi, sqrt
 import numpy as np
 
 from gs_ns.gaussians import MAX_SH_DEGREE, SH_DC
-from gs_ns.raster.geometry import add, dot, scaled
+from gs_ns.raster.cpu.projection import add, dot, scaled
 from ns_common.native import simd
 from ns_common.native.addressing import gather_rows, load, stack, store, store_rows
 from ns_common.native.kernel import inline
@@ -28,6 +28,7 @@ _CONSTANTS = np.array(
 
 @inline
 def _basis(direction: Vec3, out: np.ndarray) -> None:
+    """Writes the value of each harmonic in a unit direction."""
     x, y, z = direction
     xx, yy, zz = x * x, y * y, z * z
     # fmt: off
@@ -45,6 +46,8 @@ def _basis(direction: Vec3, out: np.ndarray) -> None:
 
 @inline
 def _basis_backward(direction: Vec3, d_basis: np.ndarray) -> Vec3:
+    """The gradient of the direction, given that of each harmonic's value."""
+
     def d(k: int) -> simd.Vec:
         return load(d_basis, k * LANES) * _CONSTANTS[k]
 
@@ -61,6 +64,7 @@ def _basis_backward(direction: Vec3, d_basis: np.ndarray) -> Vec3:
 
 @inline
 def shade(sh: np.ndarray, rows: np.ndarray, offset: Vec3) -> Vec3:
+    """The colour of each Gaussian in `rows`, seen along `offset`, which runs from the camera to its mean."""
     basis = stack(np.float32, _COEFFICIENTS, LANES)
     _basis(scaled(offset, 1.0 / simd.sqrt(dot(offset, offset))), basis)
     colour = fill(0.5), fill(0.5), fill(0.5)

@@ -1,4 +1,4 @@
-"""The EWA projection of one vector of Gaussians, and its derivative."""
+"""The EWA projection of one SIMD vector of Gaussians (equations 5 and 6), and its derivative (appendix A)."""
 
 import math
 from typing import NamedTuple
@@ -13,12 +13,19 @@ from ns_common.native.simd import Vec, Vec3, ceil, exp2, fill, maximum, minimum,
 
 LOG2_E = 1 / math.log(2)
 
-# Where `pack_view` puts things. The first three rows are the world-to-camera matrix.
-_CENTRE, _LENS, _LIMITS, _FRAME = 3, 4, 5, 6
+# The rows of `pack_view`'s matrix, after the three of the world-to-camera matrix.
+_CENTRE = 3
+"""The camera's position."""
+_INTRINSICS = 4
+"""fx, fy, cx and cy."""
+_LIMITS = 5
+"""The least and greatest x/z, then y/z, at which the Jacobian is taken."""
+_FRAME = 6
+"""The image's width and height, the near plane, and whether to antialias."""
 
 
 def pack_view(camera: Camera, options: Options) -> np.ndarray:
-    """All that the kernels need of a camera, as one float32 matrix."""
+    """Packs all that the kernels need of a camera and the options into one float32 matrix."""
     mx, my = FRUSTUM_MARGIN * camera.width / 2, FRUSTUM_MARGIN * camera.height / 2
     fx, fy, cx, cy = camera.fx, camera.fy, camera.cx, camera.cy
     limits = (-mx - cx) / fx, (camera.width + mx - cx) / fx, (-my - cy) / fy, (camera.height + my - cy) / fy
@@ -33,18 +40,23 @@ def pack_view(camera: Camera, options: Options) -> np.ndarray:
 
 
 class Projection(NamedTuple):
+    """Projected Gaussians, with the intermediate values that the backward pass needs."""
+
     offset: Vec3
-    """From the camera to the mean, in the world."""
+    """The vector from the camera to the mean, in the world."""
     depth: Vec
     x: Vec
     y: Vec
+    """The projected mean, in pixels."""
     xx: Vec
     xy: Vec
     yy: Vec
     det: Vec
+    """The entries of the 2D covariance Σ', with BLUR added, and its determinant."""
     slope: tuple[Vec, Vec]
     """x/z and y/z in the camera's frame."""
     clamped: tuple[Vec, Vec]
+    """The slopes within _LIMITS."""
     jacobian: tuple[Vec3, Vec3]
     """The two rows of J·W."""
     axes: tuple[Vec3, Vec3, Vec3]
@@ -54,6 +66,7 @@ class Projection(NamedTuple):
     """The two rows of J·W·R·S."""
     quat: tuple[Vec, Vec, Vec, Vec]
     inverse_norm2: Vec
+    """1 over the quaternion's squared length."""
 
 
 @inline
@@ -100,6 +113,7 @@ def sigmoid(x: Vec) -> Vec:
 def project(
     view: np.ndarray, means: np.ndarray, log_scales: np.ndarray, quats: np.ndarray, rows: np.ndarray
 ) -> Projection:
+    """Projects the Gaussians in `rows`: Σ' = J·W·Σ·Wᵀ·Jᵀ, where Σ = R·S·Sᵀ·Rᵀ."""
     mx, my, mz = gather_rows(means, rows, 0, 3)
     offset = mx - view[_CENTRE, 0], my - view[_CENTRE, 1], mz - view[_CENTRE, 2]
     right, down, forward = _row(view, 0), _row(view, 1), _row(view, 2)
@@ -108,8 +122,8 @@ def project(
     slope_x, slope_y = dot(right, offset) * inverse, dot(down, offset) * inverse
     clamped_x = minimum(maximum(slope_x, view[_LIMITS, 0]), view[_LIMITS, 1])
     clamped_y = minimum(maximum(slope_y, view[_LIMITS, 2]), view[_LIMITS, 3])
-    jx = scaled(add(right, scaled(forward, -clamped_x)), inverse * view[_LENS, 0])
-    jy = scaled(add(down, scaled(forward, -clamped_y)), inverse * view[_LENS, 1])
+    jx = scaled(add(right, scaled(forward, -clamped_x)), inverse * view[_INTRINSICS, 0])
+    jy = scaled(add(down, scaled(forward, -clamped_y)), inverse * view[_INTRINSICS, 1])
 
     w, x, y, z = gather_rows(quats, rows, 0, 4)
     inverse_norm2 = 1.0 / (w * w + x * x + y * y + z * z)
@@ -125,8 +139,8 @@ def project(
     return Projection(
         offset,
         depth,
-        slope_x * view[_LENS, 0] + view[_LENS, 2],
-        slope_y * view[_LENS, 1] + view[_LENS, 3],
+        slope_x * view[_INTRINSICS, 0] + view[_INTRINSICS, 2],
+        slope_y * view[_INTRINSICS, 1] + view[_INTRINSICS, 3],
         uu + BLUR,
         dot(u, v),
         vv + BLUR,
@@ -143,28 +157,33 @@ def project(
 
 
 @inline
-def _sharp_det(p: Projection) -> Vec:
+def _unblurred_det(p: Projection) -> Vec:
+    """The determinant of the 2D covariance before BLUR is added."""
     normal = cross(p.u, p.v)
     return maximum(dot(normal, normal), 1e-30)
 
 
 @inline
-def dimmed(view: np.ndarray, p: Projection, opacity: Vec) -> Vec:
-    return opacity * sqrt(_sharp_det(p) / p.det) if view[_FRAME, 3] else opacity
+def compensated(view: np.ndarray, p: Projection, opacity: Vec) -> Vec:
+    """The opacity, lowered in antialiased mode by as much as BLUR widens the splat."""
+    return opacity * sqrt(_unblurred_det(p) / p.det) if view[_FRAME, 3] else opacity
 
 
 @inline
-def dimmed_backward(view: np.ndarray, p: Projection, d_log_opacity: Vec, d_covariance: Vec3) -> Vec3:
-    """Adds to twice the covariance's gradient the inverse before the blur, less that after it."""
+def compensated_backward(view: np.ndarray, p: Projection, d_log_opacity: Vec, d_covariance: Vec3) -> Vec3:
+    """Adds the compensation's term to `d_covariance`, which is twice the 2D covariance's gradient.
+
+    That term is the covariance's inverse before the blur, less its inverse after it.
+    """
     if not view[_FRAME, 3]:
         return d_covariance
-    before = scaled((dot(p.v, p.v), -p.xy, dot(p.u, p.u)), d_log_opacity / _sharp_det(p))
+    before = scaled((dot(p.v, p.v), -p.xy, dot(p.u, p.u)), d_log_opacity / _unblurred_det(p))
     return add(d_covariance, add(before, scaled((p.yy, -p.xy, p.xx), -d_log_opacity / p.det)))
 
 
 @inline
 def screen_radius(view: np.ndarray, p: Projection) -> Vec:
-    """In whole pixels; 0 for a Gaussian that is too near, off the screen, or not finite."""
+    """The radius in whole pixels, or 0 for a Gaussian that is too near, off the screen, or not finite."""
     middle = 0.5 * (p.xx + p.yy)
     radius = ceil(RADIUS_SIGMAS * sqrt(middle + sqrt(maximum(0.01, middle * middle - p.det))))
     across = (p.x + radius > 0.0) & (p.x - radius < view[_FRAME, 0])
@@ -176,8 +195,10 @@ def screen_radius(view: np.ndarray, p: Projection) -> Vec:
 def project_backward(
     view: np.ndarray, p: Projection, d_x: Vec, d_y: Vec, d_depth: Vec, d_covariance: Vec3
 ) -> tuple[Vec3, Vec3, tuple[Vec, Vec, Vec, Vec], Vec3]:
-    """The gradients of mean, log scale and quaternion, and of a turn of the Gaussian round the camera.
-    `d_covariance` is twice that of Σ's entries xx, xy, yy."""
+    """The gradients of the mean, log scale and quaternion, and of a rotation of the Gaussian about the camera.
+
+    `d_covariance` is twice the gradient of the 2D covariance's entries xx, xy and yy.
+    """
     d_xx, d_xy, d_yy = d_covariance
     d_u, d_v = add(scaled(p.u, d_xx), scaled(p.v, d_xy)), add(scaled(p.u, d_xy), scaled(p.v, d_yy))
     d_log_scale = (
@@ -188,15 +209,15 @@ def project_backward(
 
     jx, jy = p.jacobian
     d_jx, d_jy = _combine(p.axes, d_u), _combine(p.axes, d_v)
-    # A small turn ω changes the loss by torque·ω, and the quaternion by ω·q/2.
+    # A small rotation ω changes the loss by torque·ω, and the quaternion by ω·q/2.
     torque = add(cross(d_jx, jx), cross(d_jy, jy))
     tx, ty, tz = scaled(torque, 2.0 * p.inverse_norm2)
     w, x, y, z = p.quat
     d_quat = -(tx * x + ty * y + tz * z), tx * w + ty * z - tz * y, ty * w + tz * x - tx * z, tz * w + tx * y - ty * x
 
     forward, inverse = _row(view, 2), 1.0 / p.depth
-    d_slope_x = view[_LENS, 0] * (d_x - where(p.slope[0] == p.clamped[0], dot(d_jx, forward) * inverse, 0.0))
-    d_slope_y = view[_LENS, 1] * (d_y - where(p.slope[1] == p.clamped[1], dot(d_jy, forward) * inverse, 0.0))
+    d_slope_x = view[_INTRINSICS, 0] * (d_x - where(p.slope[0] == p.clamped[0], dot(d_jx, forward) * inverse, 0.0))
+    d_slope_y = view[_INTRINSICS, 1] * (d_y - where(p.slope[1] == p.clamped[1], dot(d_jy, forward) * inverse, 0.0))
     d_z = d_depth - inverse * (d_slope_x * p.slope[0] + d_slope_y * p.slope[1] + dot(d_jx, jx) + dot(d_jy, jy))
     d_mean = _combine((_row(view, 0), _row(view, 1), forward), (d_slope_x * inverse, d_slope_y * inverse, d_z))
     return d_mean, d_log_scale, d_quat, add(torque, cross(p.offset, d_mean))

@@ -1,4 +1,8 @@
-"""The CPU rasterizer: cull, project, bin and blend, then back through the blend and the projection."""
+"""The CPU rasterizer, shown_rows is Algorithm 2 of the paper.
+
+The forward pass culls and projects the Gaussians (`preprocess`), sorts the splats into tiles (`binning`), and blends
+each tile (`blend`). The backward pass goes through `blend_backward` and then `preprocess` again.
+"""
 
 import math
 
@@ -7,13 +11,13 @@ import torch
 from torch import Tensor
 
 from gs_ns.gaussians import Gaussians
-from gs_ns.raster.binning import bin_splats
-from gs_ns.raster.blend import blend
-from gs_ns.raster.blend_backward import blend_backward
 from gs_ns.raster.contract import Backward, Gradients, Options
-from gs_ns.raster.geometry import pack_view
-from gs_ns.raster.layout import ALPHA_PLANE, DEPTH_PLANE, MOMENTS_SIZE, PLANES, SPLAT_SIZE, TILE_HEIGHT, TILE_WIDTH
-from gs_ns.raster.splats import JOB_SIZE, cull, to_splats, to_splats_backward
+from gs_ns.raster.cpu.binning import bin_splats
+from gs_ns.raster.cpu.blend import blend
+from gs_ns.raster.cpu.blend_backward import blend_backward
+from gs_ns.raster.cpu.layout import ALPHA_PLANE, DEPTH_PLANE, MOMENTS_SIZE, PLANES, SPLAT_SIZE, TILE_HEIGHT, TILE_WIDTH
+from gs_ns.raster.cpu.preprocess import JOB_SIZE, cull, to_splats, to_splats_backward
+from gs_ns.raster.cpu.projection import pack_view
 from ns_common.camera import Camera
 from ns_common.native.kernel import jobs_for
 from ns_common.native.simd import LANES
@@ -24,6 +28,7 @@ from ns_common.rendering import Colour, Rendering
 def rasterize(
     gaussians: Gaussians, camera: Camera, background: Colour, options: Options, workspace: Workspace
 ) -> tuple[Rendering, Backward]:
+    """Draws the Gaussians. The rendering and the gradients lie in `workspace`."""
     view = pack_view(camera, options)
     parameters = [_matrix(tensor) for tensor in gaussians]
 
@@ -60,33 +65,44 @@ def rasterize(
         blend_backward(tiles, splats, splats.view(np.int32), *lists, image, d_image, moments, drawn, shown, absolute)
 
         chosen = np.flatnonzero(shown)
-        some, chosen = len(chosen), _padded(chosen)
+        shown_count, chosen = len(chosen), _padded(chosen)
         shapes = [*(like.shape[1:] for like in gaussians), (2,), (3,)]
         outputs = [workspace.array(f"d_{i}", len(chosen), math.prod(shape)) for i, shape in enumerate(shapes)]
-        which, pairs = rows[chosen], (splats, bins.first_pairs, drawn, moments)
-        d_turn = outputs[-1] if options.camera_gradient else outputs[-1][:0]
+        shown_rows, pairs = rows[chosen], (splats, bins.first_pairs, drawn, moments)
+        d_rotation = outputs[-1] if options.camera_gradient else outputs[-1][:0]
         to_splats_backward(
-            jobs_for(some, JOB_SIZE), view, *parameters, which, chosen, *pairs, *outputs[:-1], d_turn, absolute
+            jobs_for(shown_count, JOB_SIZE),
+            view,
+            *parameters,
+            shown_rows,
+            chosen,
+            *pairs,
+            *outputs[:-1],
+            d_rotation,
+            absolute,
         )
-        *own, screen, turns = (
-            torch.from_numpy(array[:some].reshape(some, *shape)) for array, shape in zip(outputs, shapes, strict=True)
+        *d_parameters, screen, rotations = (
+            torch.from_numpy(array[:shown_count].reshape(shown_count, *shape))
+            for array, shape in zip(outputs, shapes, strict=True)
         )
         return Gradients(
-            torch.from_numpy(which[:some]),
-            Gaussians(*own),
+            torch.from_numpy(shown_rows[:shown_count]),
+            Gaussians(*d_parameters),
             screen,
             torch.from_numpy(rows),
             torch.from_numpy(radii[:count]),
             # Moving the camera one way is moving every Gaussian the other.
-            -torch.cat([own[0].sum(0), turns.sum(0)]) if options.camera_gradient else None,
+            -torch.cat([d_parameters[0].sum(0), rotations.sum(0)]) if options.camera_gradient else None,
         )
 
     return Rendering(planes[:3], planes[ALPHA_PLANE], planes[DEPTH_PLANE]), backward
 
 
 def _matrix(tensor: Tensor) -> np.ndarray:
+    """The tensor as a contiguous float32 array with one row for each Gaussian."""
     return np.ascontiguousarray(tensor.numpy(force=True), np.float32).reshape(len(tensor), math.prod(tensor.shape[1:]))
 
 
 def _padded(rows: np.ndarray) -> np.ndarray:
+    """The indices with the last one repeated until they fill whole SIMD vectors."""
     return np.concatenate([rows, rows[-1:].repeat(-len(rows) % LANES)])

@@ -7,9 +7,16 @@ transmittance·s - behind/(1 - alpha).
 
 import numpy as np
 
-from gs_ns.raster.blend import blend_step, block_and_lane, first_transmittance, splat_shape, splat_values, tile_window
 from gs_ns.raster.contract import MAX_ALPHA, MIN_ALPHA
-from gs_ns.raster.layout import (
+from gs_ns.raster.cpu.blend import (
+    blend_step,
+    block_and_lane,
+    first_transmittance,
+    splat_shape,
+    splat_values,
+    tile_window,
+)
+from gs_ns.raster.cpu.layout import (
     ALPHA_PLANE,
     DEPTH_PLANE,
     FIRST_PAIR,
@@ -26,17 +33,25 @@ from ns_common.native.addressing import load, prefetch, stack, store, store_sums
 from ns_common.native.kernel import inline, parallel
 from ns_common.native.simd import LANES, fill, lowest_bit, where
 
-# A block's state: the gradients of red, green, blue and summed depth, what lies behind, and the transmittance.
-_D_DEPTH, _BEHIND, _CLEAR, _STATE = (index * LANES for index in range(3, 7))
+# Offsets into a block's state, which starts with the gradients of red, green and blue.
+_D_DEPTH = 3 * LANES
+"""The gradient of the depth before it is divided by alpha."""
+_BEHIND = 4 * LANES
+"""The sum of weight·s over all that is not yet blended."""
+_TRANSMITTANCE = 5 * LANES
+_STATE = 6 * LANES
+"""The size of a block's state."""
 _LOOK_AHEAD = 8
+"""How many pairs ahead a splat is prefetched."""
 
 
 @inline
 def _start(state: np.ndarray, image: np.ndarray, d_image: np.ndarray, tile: int) -> None:
+    """Fills a tile's state from the finished image and its gradient."""
     left, top, width, height = tile_window(tile, image)
     state[:] = 0
     for block in range(TILE_BLOCKS):
-        store(state, block * _STATE + _CLEAR, first_transmittance(block, width, height))
+        store(state, block * _STATE + _TRANSMITTANCE, first_transmittance(block, width, height))
     for y in range(top, top + height):
         for x in range(left, left + width):
             block, lane = block_and_lane(x - left, y - top)
@@ -67,10 +82,10 @@ def blend_backward(
     shown: np.ndarray,
     absolute: bool,
 ) -> None:
-    """Writes the moments of the tile's pairs that drew anything, and marks those in `drawn`, and their splats
-    in `shown`.
+    """Writes the moments of each of the tile's pairs that drew anything.
 
-    `d_image` has the image's three colour planes, or all its planes.
+    It marks those pairs in `drawn`, and their splats in `shown`. `d_image` has the image's three colour planes, or
+    all its planes.
     """
     left, top, _, _ = tile_window(tile, image)
     state = stack(np.float32, TILE_BLOCKS, _STATE)
@@ -89,12 +104,12 @@ def blend_backward(
         prefetch(moments, pair * MOMENTS_SIZE)
         shape = splat_shape(splats, row, left, top)
         red, green, blue, depth = splat_values(splats, row)
-        g = g_t = g_y = g_tt = g_ty = g_yy = d_red = d_green = d_blue = d_depth = pull_x = pull_y = fill(0.0)
+        g = g_t = g_y = g_tt = g_ty = g_yy = d_red = d_green = d_blue = d_depth = abs_x = abs_y = fill(0.0)
         while blocks:
             block = lowest_bit(blocks)
             blocks &= blocks - 1
             at = block * _STATE
-            t, dy, alpha, _, weight, after = blend_step(shape, block, load(state, at + _CLEAR))
+            t, dy, alpha, _, weight, after = blend_step(shape, block, load(state, at + _TRANSMITTANCE))
             r, gr, b, z = (
                 load(state, at),
                 load(state, at + LANES),
@@ -103,7 +118,7 @@ def blend_backward(
             )
             own = weight * (r * red + gr * green + b * blue + z * depth)
             behind = load(state, at + _BEHIND) - own
-            store(state, at + _CLEAR, after)
+            store(state, at + _TRANSMITTANCE, after)
             store(state, at + _BEHIND, behind)
             d_log_alpha = where((weight > 0.0) & (alpha < MAX_ALPHA), own - behind * (alpha / (1.0 - alpha)), 0.0)
             by_t, by_y = d_log_alpha * t, d_log_alpha * dy
@@ -112,13 +127,13 @@ def blend_backward(
             d_red, d_green, d_blue = d_red + weight * r, d_green + weight * gr, d_blue + weight * b
             d_depth += weight * z
             if absolute:
-                pull_x, pull_y = (
-                    pull_x + abs(shape[3] * by_t),
-                    pull_y + abs(shape[4] * by_y - shape[2] * shape[3] * by_t),
+                abs_x, abs_y = (
+                    abs_x + abs(shape[3] * by_t),
+                    abs_y + abs(shape[4] * by_y - shape[2] * shape[3] * by_t),
                 )
         store_sums(
             moments,
             pair * MOMENTS_SIZE,
-            (g, g_t, g_y, g_tt, g_ty, g_yy, d_red, d_green, d_blue, d_depth, pull_x, pull_y),
+            (g, g_t, g_y, g_tt, g_ty, g_yy, d_red, d_green, d_blue, d_depth, abs_x, abs_y),
         )
         drawn[pair] = shown[row] = 1

@@ -1,13 +1,13 @@
-"""Blends each tile's splats front to back, a block of pixels at a time.
+"""Blends each tile's splats front to back (equation 3), a block of pixels at a time.
 
-A pixel that has ended keeps its transmittance, negated. `touched` records for each pair the blocks that it
-changed, so that the backward pass visits no others.
+A pixel *ends* when it saturates, and then keeps its transmittance, negated. `touched` records for each pair the
+blocks that it changed, so that the backward pass visits no others.
 """
 
 import numpy as np
 
 from gs_ns.raster.contract import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE
-from gs_ns.raster.layout import (
+from gs_ns.raster.cpu.layout import (
     ALPHA_PLANE,
     BLOCK_HEIGHT,
     BLOCK_WIDTH,
@@ -30,7 +30,7 @@ from gs_ns.raster.layout import (
     TILE_WIDTH,
     X,
     Y,
-    reach,
+    cutoff_exponent,
 )
 from ns_common.native.addressing import gather_rows, load, prefetch, push_bytes, stack, store
 from ns_common.native.kernel import inline, parallel
@@ -57,15 +57,19 @@ _PIXEL_X = (_BLOCK % TILE_SIDE * BLOCK_WIDTH + _LANE % BLOCK_WIDTH + 0.5).astype
 _PIXEL_Y = (_BLOCK // TILE_SIDE * BLOCK_HEIGHT + _LANE // BLOCK_WIDTH + 0.5).astype(np.float32)
 
 _STATE = PLANES * LANES
+"""The numbers that a block keeps while it is blended. The alpha plane holds its transmittance until the end."""
 _SHAPE_COLUMNS = BOTTOM + 1
+"""The leading columns of a splat, which say what it covers."""
 _LOWEST_EXPONENT = -30.0
+"""A floor on alpha's base-2 exponent, far below MIN_ALPHA, which keeps exp2 in its range."""
 
 Shape = tuple[Vec, Vec, Vec, Vec, Vec, Vec]
+"""A splat's x and y within the tile, its SHEAR, its FALL_T and FALL_Y negated, and its OPACITY."""
 
 
 @inline
 def tile_window(tile: int, image: np.ndarray) -> tuple[int, int, int, int]:
-    """Left, top, width and height of the tile's pixels that are in the image."""
+    """The left, top, width and height of the part of a tile that is in the image, in pixels."""
     columns = (image.shape[2] + TILE_WIDTH - 1) // TILE_WIDTH
     left, top = tile % columns * TILE_WIDTH, tile // columns * TILE_HEIGHT
     return left, top, min(TILE_WIDTH, image.shape[2] - left), min(TILE_HEIGHT, image.shape[1] - top)
@@ -73,12 +77,13 @@ def tile_window(tile: int, image: np.ndarray) -> tuple[int, int, int, int]:
 
 @inline
 def block_and_lane(x: int, y: int) -> tuple[int, int]:
+    """Where a tile's pixel lies among its blocks."""
     return y // BLOCK_HEIGHT * TILE_SIDE + x // BLOCK_WIDTH, y % BLOCK_HEIGHT * BLOCK_WIDTH + x % BLOCK_WIDTH
 
 
 @inline
 def first_transmittance(block: int, width: int, height: int) -> Vec:
-    """1, except that pixels outside the image have already ended."""
+    """A block's transmittance before any splat. It is 1, but pixels outside the image have already ended."""
     return where((load(_PIXEL_X, block * LANES) < width) & (load(_PIXEL_Y, block * LANES) < height), 1.0, -1.0)
 
 
@@ -91,13 +96,14 @@ def splat_shape(splats: np.ndarray, row: int, left: int, top: int) -> Shape:
 
 @inline
 def splat_values(splats: np.ndarray, row: int) -> tuple[Vec, Vec, Vec, Vec]:
+    """What a splat adds to a pixel: red, green, blue and depth."""
     splat = splats[row]
     return fill(splat[RED]), fill(splat[GREEN]), fill(splat[BLUE]), fill(splat[DEPTH])
 
 
 @inline
 def blend_step(shape: Shape, block: int, before: Vec) -> tuple[Vec, Vec, Vec, Mask, Vec, Vec]:
-    """One splat on one block: t, dy, alpha, the pixels that it meets, its weight, and the transmittance after."""
+    """Blends a splat over a block. Returns t, dy, alpha, the pixels met, its weight, and the new transmittance."""
     x, y, shear, fall_t, fall_y, opacity = shape
     dy = load(_PIXEL_Y, block * LANES) - y
     t = load(_PIXEL_X, block * LANES) - x - shear * dy
@@ -111,18 +117,19 @@ def blend_step(shape: Shape, block: int, before: Vec) -> tuple[Vec, Vec, Vec, Ma
 
 @inline
 def _cover(splats: np.ndarray, rows: np.ndarray, left: int, top: int, covers: np.ndarray) -> None:
-    """For a vector of splats, the blocks that each one's ellipse crosses: a byte for each row of blocks."""
+    """Writes the blocks that each of a vector of splats' ellipses crosses, as a byte for each row of blocks."""
     x, y, shear, fall_t, fall_y, opacity, apex, box_left, box_top, box_right, box_bottom = gather_rows(
         splats, rows, 0, _SHAPE_COLUMNS
     )
-    room, stretch = reach(opacity), 1.0 / fall_t
+    cutoff, stretch = cutoff_exponent(opacity), 1.0 / fall_t
     x = x - left
     lowest, highest = maximum(box_left - left // BLOCK_WIDTH, 0.0), minimum(box_right - left // BLOCK_WIDTH, TILE_SIDE)
     for row in range(top // BLOCK_HEIGHT + TILE_SIDE - 1, top // BLOCK_HEIGHT - 1, -1):
         above = (row * BLOCK_HEIGHT + 0.5) - y
         below = above + (BLOCK_HEIGHT - 1)
         dy_left, dy_right = minimum(maximum(-apex, above), below), minimum(maximum(apex, above), below)
-        left2, right2 = (room - fall_y * dy_left * dy_left) * stretch, (room - fall_y * dy_right * dy_right) * stretch
+        left2 = (cutoff - fall_y * dy_left * dy_left) * stretch
+        right2 = (cutoff - fall_y * dy_right * dy_right) * stretch
         start = maximum(floor((x + shear * dy_left - sqrt(left2) + 0.5) * (1 / BLOCK_WIDTH)), lowest)
         stop = minimum(ceil((x + shear * dy_right + sqrt(right2) - 0.5) * (1 / BLOCK_WIDTH) + 1e-3), highest)
         some = (left2 >= 0.0) & (stop > start) & (box_top <= row) & (box_bottom > row)
@@ -131,7 +138,7 @@ def _cover(splats: np.ndarray, rows: np.ndarray, left: int, top: int, covers: np
 
 @inline
 def _blend_splat(state: np.ndarray, shape: Shape, values: tuple[Vec, Vec, Vec, Vec], blocks: int) -> tuple[int, int]:
-    """Returns the blocks that the splat changed, and those in which every pixel has now ended."""
+    """Blends a splat over `blocks`. Returns those that it changed, and those in which every pixel has now ended."""
     changed = ended = 0
     while blocks:
         block = lowest_bit(blocks)
@@ -186,11 +193,13 @@ def blend(
 
     for block in range(TILE_BLOCKS):
         at = block * _STATE
-        clear = abs(load(state, at + ALPHA_PLANE * LANES))
+        transmittance = abs(load(state, at + ALPHA_PLANE * LANES))
         for plane in range(3):
-            store(state, at + plane * LANES, load(state, at + plane * LANES) + clear * background[plane])
-        store(state, at + ALPHA_PLANE * LANES, 1.0 - clear)
-        store(state, at + DEPTH_PLANE * LANES, load(state, at + DEPTH_PLANE * LANES) / maximum(1.0 - clear, 1e-10))
+            store(state, at + plane * LANES, load(state, at + plane * LANES) + transmittance * background[plane])
+        store(state, at + ALPHA_PLANE * LANES, 1.0 - transmittance)
+        store(
+            state, at + DEPTH_PLANE * LANES, load(state, at + DEPTH_PLANE * LANES) / maximum(1.0 - transmittance, 1e-10)
+        )
     for y in range(height):
         for x in range(width):
             block, lane = block_and_lane(x, y)

@@ -4,21 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gs_ns.raster.layout import DEPTH, FIRST_PAIR, ROW_BITS, tile_box
+from gs_ns.raster.cpu.layout import DEPTH, FIRST_PAIR, ROW_BITS, tile_box
 from ns_common.errors import UserError
 from ns_common.native.addressing import stack
 from ns_common.native.kernel import inline, jobs_for, parallel
 from ns_common.native.workspace import Workspace
 
 _JOB_SIZE = 8192
+"""The splats that a thread takes at a time. Each job has a count for every tile, so jobs are large."""
 _DIGIT_BITS = 8
+"""The bits of depth that one pass of the radix sort orders. Its 256 counters stay in the fastest cache."""
 _DIGITS = 32 // _DIGIT_BITS
 _RADIX = 1 << _DIGIT_BITS
 _MAX_PAIRS = 2**31 - 1
+"""A pair's number must fit the int32 in a splat's FIRST_PAIR."""
 
 
 @dataclass(frozen=True)
 class Bins:
+    """The splats of every tile, in depth order."""
+
     keys: np.ndarray
     """Every pair's sort key, tile after tile."""
     starts: np.ndarray
@@ -55,6 +60,7 @@ def _rows(job: int, splats: np.ndarray) -> range:
 
 @parallel
 def _count(job: int, splats: np.ndarray, columns: int, counts: np.ndarray) -> None:
+    """Counts the job's splats in each tile."""
     for row in _rows(job, splats):
         left, top, right, bottom = tile_box(splats, row)
         for y in range(top, bottom):
@@ -73,6 +79,7 @@ def _place(
     keys: np.ndarray,
     first_pairs: np.ndarray,
 ) -> None:
+    """Writes the key of each of the job's pairs into its tile's list, and numbers the pairs."""
     pair = job_pairs[job]
     for row in _rows(job, splats):
         left, top, right, bottom = tile_box(splats, row)
@@ -92,7 +99,7 @@ def _digit(key: int, place: int) -> int:
 
 @parallel
 def _sort(tile: int, starts: np.ndarray, keys: np.ndarray, spare: np.ndarray) -> None:
-    """A stable radix sort on depth. One tile's keys fit in cache, and an even number of passes ends in `keys`."""
+    """Sorts one tile's keys by depth, with a stable radix sort. An even number of passes leaves them in `keys`."""
     source, target = keys[starts[tile] : starts[tile + 1]], spare[starts[tile] : starts[tile + 1]]
     cursors = stack(np.uint32, _DIGITS, _RADIX)
     cursors[:] = 0
