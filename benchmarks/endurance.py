@@ -2,63 +2,42 @@
 
 import json
 import os
-import subprocess
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
-import tyro
 from PIL import Image
 
 from benchmarks.figures import report
 from ns_common.layouts.writing import frame_entry
 from ns_common.procedural.courtyard import photograph
 from ns_common.procedural.folder import write_folder
-from ns_common.training import checkpoint
-from quark_cli import commands
 from tests.support.commands import train
+from tests.support.kills import kill_and_resume
 
-_SAVE_EVERY, _VIEWS = 20, 25
+_VIEWS = 25
+"""The generated photos that a large capture repeats."""
 
 
 def kills(data: Path, count: int = 20, steps: int = 900) -> None:
-    """Kills a quark-gs-fast run so many times, every other time while it saves, and compares it with one left alone."""
-    with tempfile.TemporaryDirectory() as folder:
-        config, straight = train("quark-gs-fast", data, Path(folder), steps, "--vis", "none")
-        run, rng, during = Path(folder, "killed/quark-gs-fast/run"), np.random.default_rng(0), 0
-        place = "--output-dir", folder, "--experiment-name", "killed", "--timestamp", "run", "--vis", "none"
-        flags = "--data", data, *place, "--max-num-iterations", steps, "--steps-per-save", _SAVE_EVERY
-        for kill in range(count + 1):
-            before = checkpoint.list_checkpoints(run / "nerfstudio_models")
-            with commands.start(
-                "ns-train", "quark-gs-fast", *flags, *["--load-dir", run] * bool(before), stdout=subprocess.DEVNULL
-            ) as process:
-                while process.poll() is None and checkpoint.list_checkpoints(run / "nerfstudio_models") == before:
-                    time.sleep(0.01)
-                if kill < count:
-                    time.sleep(rng.uniform(0, 0.5) * straight.seconds * _SAVE_EVERY / steps)
-                    while kill % 2 and process.poll() is None and not any(run.glob(".partial-*/contents/*.ckpt")):
-                        time.sleep(0.001)
-                    process.kill()
-            during += any(run.glob(".partial-*/contents/*.ckpt"))
-            if process.returncode != (-9 if kill < count else 0):
-                raise SystemExit(f"Run {kill + 1} ended with {process.returncode}.")
-        first, second = (checkpoint.load(checkpoint.find(one)).state["gaussians"] for one in (config, run))
-        print(f"{count} kills, {during} of them during a save, and {count} resumes.")
-        report("tensors that differ", sum(not torch.equal(first[name], second[name]) for name in first), "", at_most=0)
+    """Kills and resumes a quark-gs-fast run many times, and compares its Gaussians with an undisturbed run's."""
+    outcome = kill_and_resume(data, count, steps)
+    print(f"{count} kills, {outcome.kills_during_a_save} of them during a save, and {count} resumes.")
+    report("tensors that differ", outcome.tensors_that_differ, "", at_most=0)
 
 
-def large(
+def large_capture(
     photos: int,
     width: int,
     height: int,
     methods: tuple[str, ...] = ("quark-gs", "quark-gs-fast", "quark-ldm"),
     steps: tuple[int, ...] = (900, 900, 90),
 ) -> None:
-    """Trains on so many JPEGs. They are links to 25 generated ones, and each is decoded as a file of its own."""
+    """Measures the time to the first step, and the peak memory, on a capture of very many photos.
+
+    They are links to a few generated JPEGs, and each is decoded as a file of its own.
+    """
     with tempfile.TemporaryDirectory() as folder:
         data, capture = Path(folder, "large"), photograph(_VIEWS, 640, round(640 * height / width))
         write_folder(capture, data)
@@ -82,5 +61,4 @@ def large(
             report(f"{method}, {length} steps", finished.seconds, "s")
 
 
-if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"kills": kills, "large": large})
+BENCHMARKS = kills, large_capture

@@ -22,7 +22,8 @@ from ns_common.host.trainer import EngineTrainer
 from ns_common.training import checkpoint
 from ns_common.training.distributed import launched_by_torchrun
 
-LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
+LOOPBACK = "127.0.0.1"
+_EVERYWHERE = "0.0.0.0"
 THUMBNAILS = 128
 """The most photos that the viewer shows. It reads each before it opens."""
 

@@ -27,7 +27,7 @@ from ns_common.training.distributed import join
 from ns_common.training.history import History
 
 _LONGEST_WAIT = 10.0
-"""Seconds between the viewer's redraws."""
+"""The longest time between the viewer's redraws during training, in seconds."""
 
 
 class EngineTrainer(Trainer):

@@ -12,6 +12,8 @@ State = dict[str, Any]
 
 @dataclass(frozen=True)
 class Plan:
+    """A run's length and seed, from which all its random choices follow."""
+
     steps: int
     """The length of the whole run, however often it is stopped and resumed."""
     seed: int = 0
@@ -21,16 +23,18 @@ class Plan:
         return np.random.default_rng([self.seed, 0, step])
 
     def view(self, step: int, views: int) -> int:
-        """The view for a step, counted from 1: every view once, in a new order each round."""
-        lap, place = divmod(step - 1, views)
-        return int(np.random.default_rng([self.seed, 1, lap]).permutation(views)[place])
+        """The view for a step, counted from 1: every view once in each epoch, in a new order each time."""
+        epoch, place = divmod(step - 1, views)
+        return int(np.random.default_rng([self.seed, 1, epoch]).permutation(views)[place])
 
 
 class Training(Protocol):
+    """An engine's training loop. `ns-train` and users' scripts drive it alike."""
+
     steps_done: int
 
     def step(self) -> Tensor:
         """Takes one step, and returns its loss."""
 
     def state_dict(self) -> State:
-        """All that it takes to go on."""
+        """Everything that is needed to resume the run."""

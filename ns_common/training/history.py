@@ -12,7 +12,14 @@ from torch import Tensor
 from ns_common.files import written
 
 NAME = "history.jsonl"
-_ROWS, _SCORED_ROWS, _FEWEST_STEPS = 240, 12, 20
+_ROWS = 240
+"""About so many rows cover a run, which is enough for a smooth curve."""
+_FEWEST_STEPS = 20
+"""The shortest interval between rows, in steps. Each row waits for the GPU."""
+_SCORED_ROWS = 12
+"""About so many rows have a held-out PSNR, which costs two renderings."""
+_FEWEST_ROWS = 5
+"""The shortest interval between those, in rows."""
 
 
 def read_history(run: Path) -> list[dict[str, float]]:
@@ -30,14 +37,15 @@ class History:
         with written(self._path) as scratch:
             scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
-    def add(self, step: int, steps: int, loss: Tensor, figures: dict[str, float], psnr: Callable[[], float]) -> None:
+    def add(self, step: int, steps: int, loss: Tensor, statistics: dict[str, float], psnr: Callable[[], float]) -> None:
+        """Notes a step's loss, and writes a row if one is due. `psnr` is called only for the rows that have it."""
         self._losses.append(loss)
         period = max(_FEWEST_STEPS, steps // _ROWS)
         if step % period and step != steps:
             return
-        row = {"step": step, "seconds": time.monotonic() - self._start} | figures
+        row = {"step": step, "seconds": time.monotonic() - self._start} | statistics
         row["loss"], self._losses = float(sum(self._losses)) / len(self._losses), []
-        if step == steps or step // period % max(5, steps // period // _SCORED_ROWS) == 0:
+        if step == steps or step // period % max(_FEWEST_ROWS, steps // period // _SCORED_ROWS) == 0:
             row["psnr"] = psnr()
         finite = {name: value for name, value in row.items() if math.isfinite(value)}
         with suppress(OSError), self._path.open("a") as file:  # A full disk is for the checkpoint to report.

@@ -13,13 +13,13 @@ import pytest
 import torch
 from PIL import Image
 
-from benchmarks.endurance import kills
 from gs_ns.formats import load_splats
 from ns_common.host.trainer import EngineTrainer
 from ns_common.procedural.folder import write_folder
 from ns_common.training import checkpoint
 from tests.commands.test_export import evaluated
 from tests.support.commands import read_split
+from tests.support.kills import kill_and_resume
 
 STORED = Path(__file__).with_name("format-1.tar.xz")
 
@@ -120,9 +120,8 @@ def test_stray_files_beside_a_checkpoint_are_ignored(in_process, runs, tmp_path)
     assert evaluated(in_process, run / "config.yml", tmp_path)["psnr"] > 20
 
 
-def test_a_run_that_is_killed_as_it_saves_resumes_to_the_same_gaussians(capture_folder, capsys):
-    kills(capture_folder, count=2, steps=300)
-    assert "tensors that differ: 0.000" in capsys.readouterr().out
+def test_a_run_that_is_killed_as_it_saves_resumes_to_the_same_gaussians(capture_folder):
+    assert kill_and_resume(capture_folder, count=2, steps=300).tensors_that_differ == 0
 
 
 def test_a_resume_on_another_capture_is_refused(ns_train, config, capture, tmp_path):

@@ -1,4 +1,4 @@
-"""`make bench`: every feature through the command that users call, on a small generated capture and on theirs."""
+"""Whole commands, timed from launch to end as users call them."""
 
 import json
 import os
@@ -10,18 +10,23 @@ from statistics import median
 from unittest.mock import patch
 
 import numpy as np
-import tyro
 
-from benchmarks.figures import report
+from benchmarks.figures import report, score_splats
 from benchmarks.quark_viewing import fly
+from gs_ns.formats import FORMATS, load_splats
 from gs_ns.recipe import FAST_RECIPE, Recipe
 from gs_ns.training.density import densifies_at
 from ns_common.procedural.courtyard import photograph
 from ns_common.procedural.folder import write_folder
-from tests.support.commands import Finished, run, train
+from quark_cli.demo import SPLAT_STEPS
+from tests.support.commands import Finished, evaluate, read_split, run, train
 
-_LOG_EVERY, _LAUNCHES = 10, 3
+_LOG_EVERY = 10
+"""Steps between the lines of ns-train's log."""
+_LAUNCHES = 3
+"""Start-up times are the median of so many launches."""
 _IMPORTED = "Saving checkpoints to"
+"""The first line that ns-train prints after its imports."""
 _RECIPES = {"quark-gs": Recipe(), "quark-gs-fast": FAST_RECIPE}
 _OUR_IMPORTS = """
 import time, nerfstudio.engine.trainer, nerfstudio.models.splatfacto, nerfstudio.configs.dataparser_configs
@@ -31,8 +36,9 @@ print(time.perf_counter() - start)
 """
 
 
-def main(data: str = "", paper_steps: int = 2000, quark_steps: int = 100) -> None:
-    """
+def every_command(data: str = "", paper_steps: int = 2000, quark_steps: int = 100) -> None:
+    """Times every command for each method, on a small generated capture and on a large one.
+
     Args:
         data: The large capture, if any.
         paper_steps: The length of the quark-gs run. quark-gs-fast takes its default.
@@ -113,5 +119,51 @@ def _commands(config: Path, method: str, capture: Path) -> None:
     report(f"while its camera moves, {median(widths):.0f} pixels wide", fps, "fps")
 
 
-if __name__ == "__main__":
-    tyro.cli(main)
+def demo() -> None:
+    """Times `quark demo` with no kernel compiled, and compares random initialisation with the capture's points."""
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        os.environ["NUMBA_CACHE_DIR"] = os.environ["XDG_CACHE_HOME"] = name  # A first run compiles every kernel.
+        report("quark demo", run("quark", "demo", "--output-dir", scratch, "--no-viewer").seconds, "s", at_most=240)
+        del os.environ["XDG_CACHE_HOME"]
+        from_points = evaluate(next(scratch.glob("demo/quark-gs/*/config.yml")))["psnr"]
+        config, _ = train(
+            "quark-gs", scratch / "demo/capture", scratch, SPLAT_STEPS, "--pipeline.model.random-init", True
+        )
+        at_random = evaluate(config)["psnr"]
+    report("seeded from its points", from_points, "dB")
+    report("seeded at random", at_random, "dB")
+    report("loss", from_points - at_random, "dB", at_most=1)
+
+
+def from_photos(photos: Path | None = None, bake: Path | None = None) -> None:
+    """Times the way from bare photos to a view on screen, and from a capture to baked splats.
+
+    Args:
+        photos: A folder of photos. The target is for guitar_room's 35.
+        bake: A capture. The target is for Real Forward-Facing's horns.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        if photos:
+            prepared = run("quark", "prepare", photos, scratch / "capture")
+            placed = next(match for _, line in prepared.lines if (match := re.match(r"Placed (\d+)", line)))
+            report("photos placed", int(placed[1]), "", at_least=33)
+            report("quark prepare", prepared.seconds, "s")
+            first = fly(scratch / "capture", scratch / "capture")[0]
+            report("to a view on screen", prepared.seconds + first, "s", at_most=180)
+        if bake:
+            config = train("quark-ldm", bake, scratch, 0)[0]  # A run, so that the held-out photos stay out of it.
+            own, held_out = evaluate(config)["psnr"], read_split(bake)[1]
+            for name, flags in ("with no polish", ("--polish-steps", 0)), ("polished", ()):
+                report(
+                    f"the bake, {name}",
+                    run("quark", "export", config, scratch / "a.ply", *flags).seconds,
+                    "s",
+                    at_most=60,
+                )
+                baked = score_splats(load_splats(scratch / "a.ply").moved(FORMATS[".ply"].axes.T), held_out)
+                report(f"{baked:.2f} dB, under Quark's {own:.2f}", own - baked, "dB", at_most=None if flags else 2)
+
+
+BENCHMARKS = every_command, demo, from_photos
