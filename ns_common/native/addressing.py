@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
-from ns_common.native.simd import FLOATS, I32, INTS, LANES, VEC, call, intrinsic, shuffle, spread
+from ns_common.native.simd import FLOATS, I32, INTS, LANES, VEC, broadcast, call, intrinsic, shuffle
 
 _I64 = ir.IntType(64)
 
@@ -18,17 +18,20 @@ _I64 = ir.IntType(64)
 def _address(
     context: Any, builder: ir.IRBuilder, signature: Any, args: Any, offset: ir.Value, kind: ir.Type
 ) -> ir.Value:
-    """A pointer to `kind`, at `offset` in the array that is the first argument."""
+    """Returns a pointer to `kind`, at `offset` in the array that is the first argument."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
 
 
 def _first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
-    return builder.icmp_signed("<", ir.Constant(INTS, list(range(LANES))), spread(builder, builder.trunc(count, I32)))
+    """Returns the mask of the first `count` lanes."""
+    return builder.icmp_signed(
+        "<", ir.Constant(INTS, list(range(LANES))), broadcast(builder, builder.trunc(count, I32))
+    )
 
 
 def _transpose(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
-    """log₂ LANES perfect shuffles. LLVM drops the ones whose results go unused."""
+    """Transposes LANES vectors by log₂ LANES rounds of perfect shuffles. LLVM drops those that go unused."""
     half = LANES // 2
     zips = [[start + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for start in (0, half)]
     for _ in range(LANES.bit_length() - 1):
@@ -38,6 +41,8 @@ def _transpose(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
+    """Reads a vector."""
+
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args, args[1], FLOATS), align=4)
 
@@ -46,6 +51,8 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Writes a vector."""
+
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, signature, args, args[1], FLOATS), align=4)
 
@@ -78,7 +85,7 @@ def store_first(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def gather_rows(_: Any, matrix: Any, rows: Any, column: Any, count: Any) -> Any:
-    """`count` vectors: lane i of the jth is `matrix[rows[i], column + j]`. `count` is a constant."""
+    """Returns `count` vectors, where lane i of the jth is `matrix[rows[i], column + j]`. `count` is a constant."""
     if not isinstance(count, types.IntegerLiteral):
         return None
 
@@ -155,6 +162,8 @@ def push_bytes(_: Any, words: Any, value: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Asks the processor to bring an element into its cache, ahead of a read."""
+
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature, args, args[1], ir.IntType(8))
         call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
@@ -164,7 +173,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def stack(_: Any, dtype: Any, rows: Any, columns: Any) -> Any:
-    """An uninitialised matrix of constant size that lives until the calling function returns."""
+    """Allocates an uninitialised matrix of constant size on the stack. It lives until its caller returns."""
     if not (isinstance(rows, types.IntegerLiteral) and isinstance(columns, types.IntegerLiteral)):
         return None
     kind = types.Array(dtype.dtype, 2, "C")

@@ -11,18 +11,22 @@ from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_TRITON_CAPABILITY = 7, 5
+"""The lowest CUDA compute capability that Triton supports."""
+
 
 def best_device() -> str:
+    """Returns "cuda" if there is a GPU, and otherwise "cpu"."""
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def upload(values: ArrayLike, like: Tensor) -> Tensor:
-    """`like.new_tensor(values)` would wait until the GPU had finished all its work."""
+    """Copies `values` to the device and type of `like`. Unlike `new_tensor`, it does not wait for the GPU's work."""
     return torch.from_numpy(np.array(values)).to(like.dtype).to(like.device, non_blocking=True)
 
 
 def fused(function: Function) -> Function:
-    """A function of tensors that `torch.compile` fuses on a GPU, once for all sizes."""
+    """Decorates a function of tensors so that `torch.compile` fuses it on a GPU, once for all sizes."""
     compiled = cache(lambda: torch.compile(function, dynamic=True))
 
     @wraps(function)
@@ -33,5 +37,5 @@ def fused(function: Function) -> Function:
 
 
 def compiles(tensor: Tensor) -> bool:
-    """Triton needs compute capability 7.5."""
-    return tensor.is_cuda and torch.cuda.get_device_capability(tensor.device) >= (7, 5)
+    """Tells whether `torch.compile` can build kernels for the tensor's device."""
+    return tensor.is_cuda and torch.cuda.get_device_capability(tensor.device) >= _TRITON_CAPABILITY

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,9 +11,10 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import torch
-from numba.core.caching import FunctionCache
+from numba.core import caching
 
 from ns_common.native.simd import intrinsic
+from ns_common.native.toolchain import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,10 +22,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+"""Numba's options for code that only kernels call: no checks for division by zero, reference counts or wrappers."""
 
 
 def inline(function: Function) -> Function:
-    """A part of a kernel. It may not allocate, so its arrays need no reference counts."""
+    """Compiles a function into the kernels that call it. It may not allocate, since its arrays are not counted."""
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
@@ -61,11 +64,14 @@ def parallel(body: Callable[..., None]) -> Callable[..., None]:
 
 
 def jobs_for(count: int, per_job: int) -> int:
+    """Returns the number of jobs that cover `count` items."""
     return -(-count // per_job)
 
 
 @intrinsic
 def _claim(_: Any, counter: Any) -> Any:
+    """Takes the next job's number from a counter that the threads share, by an atomic addition."""
+
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(counter)(context, builder, args[0]).data
         return builder.atomic_rmw("add", data, context.get_constant(numba.int64, 1), "monotonic")
@@ -73,8 +79,27 @@ def _claim(_: Any, counter: Any) -> Any:
     return numba.int64(counter), codegen
 
 
-class _SourceCache(FunctionCache):
-    """Numba watches only a function's own file, so an edit to what it inlines would leave stale code."""
+class _CacheFolderLocator(caching.InTreeCacheLocator):
+    """Keeps a kernel in our cache folder. Numba's own last resort is the home, and it fails if that is read-only."""
+
+    def __init__(self, function: Callable[..., None], source: str) -> None:
+        super().__init__(function, source)
+        self._cache_path = str(cache_folder() / "numba" / self.get_suitable_cache_subpath(source))
+
+
+class _CacheFiles(caching.CompileResultCacheImpl):
+    """Stores kernels in the first of these that can be written: NUMBA_CACHE_DIR, __pycache__, our cache folder."""
+
+    _locator_classes: Any = caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, _CacheFolderLocator
+
+
+class _SourceCache(caching.FunctionCache):
+    """A cache of kernels that is keyed by all the source files beside a kernel's own, and by those of this package.
+
+    Numba watches only a function's own file, so an edit to what it inlines would leave stale code.
+    """
+
+    _impl_class = _CacheFiles
 
     def __init__(self, function: Callable[..., None], folder: Path) -> None:
         super().__init__(function)
@@ -89,6 +114,10 @@ class _SourceCache(FunctionCache):
             _announce()
         return overload
 
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # On a full disk the kernel still runs, and is compiled again next time.
+            super().save_overload(signature, compiled)
+
 
 @cache
 def _digest(folder: Path) -> str:
@@ -97,4 +126,5 @@ def _digest(folder: Path) -> str:
 
 @cache
 def _announce() -> None:
+    """Tells the user, once, why this run starts slowly."""
     print("Compiling the CPU kernels. Later runs reuse them.", flush=True)
