@@ -1,4 +1,4 @@
-"""What the two methods' models share: each is a view onto its engine's training."""
+"""The base of both methods' nerfstudio models. A model holds no parameters: it draws what its engine has trained."""
 
 import threading
 from abc import abstractmethod
@@ -11,6 +11,7 @@ from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model, ModelConfig
+from nerfstudio.models.splatfacto import SplatfactoModel
 from torch import Tensor
 from tyro.conf import Suppress
 
@@ -18,22 +19,30 @@ from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.errors import UserError, reported
 from ns_common.host.cameras import from_nerfstudio
+from ns_common.host.stock.checkpoints import allow_numpy_scalars
+from ns_common.host.stock.exports import refuse_unsupported_export
 from ns_common.host.viewer.icons import read_icons_once
+from ns_common.host.viewer.offline import serve_offline_pages
 from ns_common.host.viewer.setup import ViewerSetup
 from ns_common.native.toolchain import require_compilers
 from ns_common.rendering import BLACK, Colour, Rendering
 from ns_common.training import Plan, State, Training
 
+# Every ns-* command imports our methods, and so this module, before it loads a checkpoint of any method.
+allow_numpy_scalars()
+
 
 @dataclass
 class EngineModelConfig(ModelConfig):
+    """The settings that the models of both methods have."""
+
     SERVES_ANY_CAPTURE: ClassVar[bool] = False
     """Whether the model draws captures that it was not trained on."""
 
     color_corrected_metrics: bool = False
     """Also score each held-out view after fitting its colours to the photo's."""
 
-    # Settings for models that draw rays.
+    # These settings of the base class are for models that cast rays, so they are hidden.
     enable_collider: Suppress[bool] = False
     collider_params: Suppress[dict[str, float] | None] = None
     loss_coefficients: Suppress[dict[str, float]] = field(default_factory=dict)
@@ -42,10 +51,11 @@ class EngineModelConfig(ModelConfig):
 
     @property
     def background(self) -> Colour:
+        """The colour behind the scene in training and in scoring."""
         return BLACK
 
     def steps_for(self, capture: Capture) -> int:
-        """The length of a run that was given none."""
+        """Returns the number of steps to train for, when the user has named none."""
         raise UserError("This method needs a number for max-num-iterations.")
 
     def check_gpu(self) -> None:
@@ -54,15 +64,19 @@ class EngineModelConfig(ModelConfig):
 
 
 class EngineModel(Model):
+    """The adapter between an engine and nerfstudio's trainer, viewer, renderer and exporter."""
+
     config: EngineModelConfig
     engine: Training
     ENGINE: ClassVar[str]
-    """The name that its checkpoints carry."""
+    """The engine's name, which is stored in its checkpoints."""
 
     def populate_modules(self) -> None:
-        self._backdrop = self.config.background
+        refuse_unsupported_export(has_gaussians=isinstance(self, SplatfactoModel))
+        self._viewer_background = self.config.background
         self.viewer_setup = ViewerSetup()
         read_icons_once()
+        serve_offline_pages()
 
     @abstractmethod
     def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:
@@ -77,19 +91,19 @@ class EngineModel(Model):
 
     @abstractmethod
     def draw(self, camera: Camera, background: Colour) -> Rendering:
-        """The picture that is scored. The next one drawn may overwrite it."""
+        """Renders the view that is scored. The next call may overwrite its tensors."""
 
     def statistics(self) -> dict[str, float]:
-        """Figures to log beside the loss."""
+        """Returns the figures to log beside the loss."""
         return {}
 
     def set_background(self, background_color: Tensor) -> None:
-        """For the viewer. Training and scores keep the configured background."""
-        self._backdrop = tuple(background_color.tolist())
+        """Sets the viewer's background. Training and scoring keep the configured one."""
+        self._viewer_background = tuple(background_color.tolist())
 
     @abstractmethod
     def outputs(self, camera: Camera, background: Colour, crop: OrientedBox | None) -> dict[str, Tensor]:
-        """The images for the viewer and `ns-render`."""
+        """Renders the images that the viewer and `ns-render` offer, by their names."""
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
@@ -98,20 +112,24 @@ class EngineModel(Model):
             # The viewer's threads preview any lens as a pinhole. A command must not write such a frame.
             if threading.current_thread() is threading.main_thread() and not _is_perspective(camera):
                 raise UserError("Only perspective cameras can be rendered.")
-            background = self._backdrop if override is None else tuple(override.tolist())
+            background = self._viewer_background if override is None else tuple(override.tolist())
             return self.outputs(from_nerfstudio(camera)[0], background, obb_box)
 
     def get_outputs(self, ray_bundle: Any) -> dict[str, Any]:
         return self.get_outputs_for_camera(ray_bundle)
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
+        """Returns the image with straight alpha, which takes the background out of its colours again."""
         colour, alpha = outputs[output_name], outputs["accumulation"]
-        own = (colour - (1 - alpha) * colour.new_tensor(self._backdrop)) / alpha.clamp(min=1e-6)
-        return torch.cat([own.clamp(0, 1), alpha], -1)
+        straight = (colour - (1 - alpha) * colour.new_tensor(self._viewer_background)) / alpha.clamp(min=1e-6)
+        return torch.cat([straight.clamp(0, 1), alpha], -1)
 
 
 def as_outputs(rendering: Rendering) -> dict[str, Tensor]:
-    """Empty pixels get the farthest depth, so that they hide nothing in the viewer."""
+    """Converts a rendering to nerfstudio's outputs.
+
+    Empty pixels get the farthest depth, so that they hide nothing in the viewer.
+    """
     return {
         "rgb": rendering.colour.clamp(0, 1).permute(1, 2, 0).contiguous(),
         "depth": rendering.depth.where(rendering.alpha > 0, rendering.depth.max())[..., None],

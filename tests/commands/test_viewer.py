@@ -6,6 +6,8 @@ import socket
 import threading
 import time
 from dataclasses import replace
+from http.client import HTTPConnection
+from urllib.parse import quote, urlsplit
 
 import imageio.v3 as iio
 import numpy as np
@@ -13,8 +15,10 @@ import psutil
 import pytest
 from nerfstudio.configs.base_config import ViewerConfig
 from playwright.sync_api import expect
+from viser import ViserServer
 
 from ns_common.host.config import RunConfig
+from ns_common.host.viewer.offline import serve_offline_pages
 from ns_common.procedural.folder import write_folder
 
 CANVAS = {"x": 20, "y": 80, "width": 480, "height": 460}
@@ -22,23 +26,27 @@ CANVAS = {"x": 20, "y": 80, "width": 480, "height": 460}
 
 @pytest.fixture
 def browse(start, browser):
-    """Starts a command that serves a viewer, and opens its page."""
+    """Starts a command that serves a viewer, and opens its page. A page that asks another host fails the test."""
+    requests = []
 
-    def open_page(*command, nerfstudios=True):
+    def open_page(*command, server_draws=True):
         with socket.create_server(("127.0.0.1", 0)) as probe:  # Tests run side by side, and would race for 7007.
             port = "--port" if command[0] == "quark" else "--viewer.websocket-port", probe.getsockname()[1]
         process, line = start(*command, *port, ready="http://")
         threading.Thread(target=list, args=[process.stdout], daemon=True).start()
         page = browser.new_page(viewport={"width": 900, "height": 700})
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("websocket", lambda websocket: requests.append(websocket.url))
         page.goto(re.search(r"http://[\d.]+:\d+", line)[0])
-        page.get_by_text(re.compile(r"Resolution: [1-9]" if nerfstudios else r"\d Gaussians")).wait_for(timeout=90_000)
+        page.get_by_text(re.compile(r"Resolution: [1-9]" if server_draws else r"\d Gaussians")).wait_for(timeout=90_000)
         listening = {c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
-        if nerfstudios:
+        if server_draws:
             page.get_by_role("button", name="Hide Train Cams").click()
         return page
 
-    return open_page
+    yield open_page
+    assert {urlsplit(url).hostname for url in requests if not url.startswith(("blob:", "data:"))} == {"127.0.0.1"}
 
 
 def field(page, label):
@@ -100,7 +108,7 @@ def test_ns_viewer_shows_each_output(browse, config, tmp_path):
 
 def test_quark_view_draws_a_moved_run_and_a_file_in_the_browser(browse, in_process, runs, capture, tmp_path):
     moved = shutil.copytree(runs["quark-gs"].parent, tmp_path / "moved")
-    page = browse("quark", "view", moved, nerfstudios=False)
+    page = browse("quark", "view", moved, server_draws=False)
     sky, ground = np.array_split(wait_for_picture(page, tmp_path / "run.png", lambda picture: picture.mean() > 70), 2)
     above, below = np.array_split(capture.photos[8].pixels.numpy(), 2)
     assert (
@@ -110,7 +118,7 @@ def test_quark_view_draws_a_moved_run_and_a_file_in_the_browser(browse, in_proce
     )
     page.close()
     in_process("quark", "export", moved, tmp_path / "scene.sog")
-    page = browse("quark", "view", tmp_path / "scene.sog", nerfstudios=False)
+    page = browse("quark", "view", tmp_path / "scene.sog", server_draws=False)
     upright = wait_for_picture(page, tmp_path / "file.png", lambda picture: picture.std() > 20)
     field(page, "Stand it").click()
     page.get_by_role("option", name="upside down").click()
@@ -145,6 +153,20 @@ def test_the_viewer_follows_training(browse, capture_folder, tmp_path, method):
     expect(page.get_by_text(re.compile(r"Step: [1-9]"))).to_be_visible(timeout=90_000)
     page.get_by_role("button", name="Pause Training").click()
     wait_for_picture(page, tmp_path / "training.png", lambda picture: picture.std() > 20)
+
+
+def test_the_server_gives_out_only_the_pages_own_files(tmp_path):
+    (tmp_path / "notes.txt").write_text("private")
+    serve_offline_pages()
+    server = ViserServer("127.0.0.1", 18007, verbose=False)  # It takes the next free port.
+
+    def status(path):
+        connection = HTTPConnection("127.0.0.1", server.get_port())
+        connection.request("GET", path)
+        return connection.getresponse().status
+
+    assert status("/logo.svg") == 200 and status("/.." * 30 + quote(str(tmp_path / "notes.txt"))) == 404
+    server.stop()
 
 
 @pytest.mark.parametrize(("flags", "host"), [([], "127.0.0.1"), (["--viewer.websocket-host", "0.0.0.0"], "0.0.0.0")])

@@ -20,16 +20,20 @@ from websockets.sync.client import ClientConnection, connect
 from ns_common.camera import Camera
 
 MOVES_A_SECOND = 30
+"""How often the client sends its camera, which is about as often as a browser does."""
 
 
 class Client:
+    """A connection to a viewer, which moves a camera and records the pictures that come back."""
+
     def __init__(self, socket: ClientConnection) -> None:
         self._socket = socket
         self.pictures: list[tuple[float, int]] = []
-        """When each came, and its width."""
+        """The time at which each picture came, and its width."""
         Thread(target=self._listen, daemon=True).start()
 
     def move(self, camera: Camera) -> None:
+        """Sends a camera, and waits until the next move is due."""
         eye = camera.centre * VISER_NERFSTUDIO_SCALE_RATIO
         pose = {
             "wxyz": np.roll(Rotation.from_matrix(camera.pose[:3, :3]).as_quat(), 1),
@@ -52,7 +56,7 @@ class Client:
 
 
 def address_of(process: Popen[str]) -> str:
-    """It reads the process's output from then on, so that the pipe never fills."""
+    """Returns the address that a viewer prints, and reads its output from then on, so that the pipe never fills."""
     lines = process.stdout or ()
     address = next(found[1] for line in lines if (found := re.search(r"http(://[\d.]+:\d+)", line)))
     Thread(target=list, args=[lines], daemon=True).start()
