@@ -1,4 +1,4 @@
-"""Starting this environment's commands, whether or not it is activated."""
+"""Starting the commands of this Python environment, such as ns-train, whether or not it is activated."""
 
 import os
 import subprocess
@@ -8,11 +8,11 @@ from typing import Any
 
 
 def command_line(program: str | Path, *arguments: object) -> list[str]:
-    """An absolute `program` is used as it is."""
+    """Returns the words that run this environment's `program`. An absolute `program` is used as it is."""
     return [str(Path(sysconfig.get_path("scripts"), program)), *map(str, arguments)]
 
 
 def start(program: str | Path, *arguments: object, **options: Any) -> subprocess.Popen[str]:
-    """Its lines arrive as they are printed, without nerfstudio's warnings about torch. `options` are Popen's."""
+    """Starts `program`, with Popen's `options`. Its output is unbuffered, and lacks nerfstudio's torch warnings."""
     environment = os.environ | {"PYTHONWARNINGS": "ignore::FutureWarning", "PYTHONUNBUFFERED": "1"}
     return subprocess.Popen(command_line(program, *arguments), env=environment, text=True, **options)

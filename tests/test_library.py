@@ -22,7 +22,7 @@ assert psnr(view.colour, capture.photos[4].over((0, 0, 0))) > 25 and psnr(pictur
 
 
 def test_a_wheel_holds_every_file_of_the_packages(tmp_path):
-    packages = "gs_ns", "quark_ns", "ns_common", "quark_cli"
+    packages = "gs_ns", "quark_ns", "ns_common", "quark_sfm", "quark_cli"
     for name in packages:
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     expected = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}

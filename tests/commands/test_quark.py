@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import imageio.v3 as iio
 import imageio_ffmpeg
@@ -17,6 +18,8 @@ from quark_ns.data import datasets
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
 from quark_ns.weights import SHIPPED, load_weights, save_weights
+from tests.support.commands import run
+from tests.support.full_disk import full_disk
 
 
 def same(first, second):
@@ -24,7 +27,7 @@ def same(first, second):
 
 
 def path_through(folder, file, indices):
-    """A camera path, as the viewer saves them, through some of a capture's held-out photos."""
+    """Saves a camera path, as the viewer would, through some held-out photos, and returns those photos."""
     dataset = CaptureDataManagerConfig(data=folder).setup().eval_dataset
     frames = []
     for index in indices:
@@ -68,9 +71,30 @@ def test_render_writes_a_smooth_tour(in_process, capture, capture_folder, tmp_pa
     assert abs(frames.mean() - capture.photos[8].pixels.float().mean()) < 10 and list(tmp_path.iterdir()) == [video]
 
 
+@pytest.mark.parametrize("name", ["tour.mp4", "frames"])
+def test_render_on_a_full_disk_fails_in_one_line_and_changes_nothing(in_process, capture_folder, tmp_path, name):
+    def render(output):
+        in_process("quark", "render", capture_folder, "--frames", 2, "--output", tmp_path / output)
+
+    render("tour.mp4")
+    good = (tmp_path / "tour.mp4").read_bytes()
+    with (
+        full_disk(len(good) - 100),
+        pytest.raises(SystemExit, match=f"^Error: Cannot write .*{name}: File too large.$"),
+    ):
+        render(name)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [good]
+
+
+def test_render_needs_no_nerfstudio(capture_folder, tmp_path):
+    script = "import sys; sys.modules['nerfstudio'] = None; from quark_cli.main import main; main()"
+    run(sys.executable, "-c", script, "render", capture_folder, "--frames", 1, "--output", tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["00000.png"]
+
+
 def test_a_new_run_starts_from_the_weights_that_it_is_given(ns_train, in_process, runs, capture_folder, tmp_path):
-    def exported(run):
-        in_process("quark", "export", run, tmp_path / "w.safetensors")
+    def exported(folder):
+        in_process("quark", "export", folder, tmp_path / "w.safetensors")
         return load_weights(tmp_path / "w.safetensors")
 
     assert same(exported(ns_train("quark-ldm", 0, name="shipped").parent), load_weights())
@@ -106,12 +130,14 @@ def test_weights_for_another_network_or_cut_short_are_refused(ns_train, in_proce
         (("--output", "."), "not an empty folder"),
         (("--frames", 0), "from 1 to"),
         (("--camera-path", "notes.txt"), "not a camera path"),
+        (("--camera-path", "empty.json"), "no frames"),
         (("--camera-path", "none.json"), "Cannot read none.json"),
     ],
 )
 def test_render_refuses_bad_flags(in_process, capture_folder, tmp_path, monkeypatch, flags, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes.txt").write_text("{}")
+    (tmp_path / "empty.json").write_text('{"render_width": 8, "render_height": 8, "camera_path": []}')
     with pytest.raises(SystemExit, match=message):
         in_process("quark", "render", capture_folder, *flags)
 

@@ -1,0 +1,1 @@
+"""`quark render`: its arguments, and the camera path files that it follows."""

@@ -1,0 +1,1 @@
+"""`quark view`: its arguments, and the viewer in which Quark draws."""
