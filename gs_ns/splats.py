@@ -19,6 +19,7 @@ from ns_common.training import State
 class Splats:
     gaussians: Gaussians
     antialiased: bool = False
+    """Whether they were trained with the opacity compensation of Mip-Splatting, and so must be drawn with it."""
     near: float = DEFAULT_NEAR
     """Gaussians nearer than this to the camera's plane are not drawn. No file stores it."""
 
@@ -33,7 +34,7 @@ class Splats:
         return replace(self, gaussians=self.gaussians.map(lambda tensor: tensor.to(device)))
 
     def moved(self, matrix: transform.Similarity) -> Splats:
-        """By a 4×4 turn, shift and uniform scale. Colours turn too."""
+        """Applies a 4×4 rotation, translation and uniform scale. View-dependent colours rotate too."""
         return Splats(transform.moved(self.gaussians, matrix), self.antialiased, self.near * transform.scale_of(matrix))
 
     def render(self, camera: Camera, background: Colour = BLACK) -> Rendering:

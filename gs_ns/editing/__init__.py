@@ -1,1 +1,1 @@
-"""What is done to a finished scene: moving it, baking it from Quark's views, and fusing a mesh."""
+"""What is done to a finished scene: transforming it, baking it from Quark's views, fusing a mesh, and exporting it."""

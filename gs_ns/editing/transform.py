@@ -1,16 +1,24 @@
-"""Turning, shifting and scaling Gaussians, so that a camera moved alike sees the same picture."""
+"""Rotating, translating and scaling Gaussians, so that a camera that is moved alike sees the same picture."""
 
 import math
 
 import numpy as np
 import torch
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 from scipy.special import sph_harm_y
 
 from gs_ns.gaussians import Gaussians
 
 Similarity = Float[np.ndarray, "4 4"]
+"""A rotation or reflection, a uniform scale and a translation."""
+
+
+def translation(vector: ArrayLike) -> Similarity:
+    matrix = np.eye(4)
+    matrix[:3, 3] = vector
+    return matrix
 
 
 def scale_of(matrix: Similarity) -> float:
@@ -18,14 +26,16 @@ def scale_of(matrix: Similarity) -> float:
 
 
 def moved(gaussians: Gaussians, matrix: Similarity) -> Gaussians:
+    """Applies the transform to positions, shapes and view-dependent colours. Positions are moved in 64 bits."""
     if np.array_equal(matrix, np.eye(4)):
         return gaussians
     scale, like = scale_of(matrix), gaussians.means.new_tensor
-    turn = matrix[:3, :3] / scale
-    x, y, z, w = Rotation.from_matrix(turn * np.sign(np.linalg.det(turn))).as_quat()  # An ellipsoid is its own mirror.
+    rotation = matrix[:3, :3] / scale
+    # An ellipsoid is symmetric about its centre, so a reflection does to it what the negated matrix does.
+    x, y, z, w = Rotation.from_matrix(rotation * np.sign(np.linalg.det(rotation))).as_quat()
     product = [[w, x, y, z], [-x, w, z, -y], [-y, -z, w, x], [-z, y, -x, w]]
     exact = torch.from_numpy(matrix).to(gaussians.means.device)
-    mixing = like(np.kron(_harmonic_turn(turn, gaussians.sh_degree).T, np.eye(3)))
+    mixing = like(np.kron(_sh_rotation(rotation, gaussians.sh_degree).T, np.eye(3)))
     return Gaussians(
         (gaussians.means.double() @ exact[:3, :3].T + exact[:3, 3]).float(),
         gaussians.log_scales + math.log(scale),
@@ -35,15 +45,18 @@ def moved(gaussians: Gaussians, matrix: Similarity) -> Gaussians:
     )
 
 
-def _harmonic_turn(turn: Float[np.ndarray, "3 3"], degree: int) -> Float[np.ndarray, "coefficients coefficients"]:
-    """Harmonics of one degree turn into each other, so a fit on a few directions is exact."""
+def _sh_rotation(rotation: Float[np.ndarray, "3 3"], degree: int) -> Float[np.ndarray, "coefficients coefficients"]:
+    """Returns the matrix that rotates the coefficients of spherical harmonics.
+
+    A rotated harmonic is a sum of those of the same degree, so a least-squares fit on a few directions is exact.
+    """
     directions = np.random.default_rng(0).normal(size=(64, 3))
-    return np.linalg.lstsq(harmonics(directions @ turn.T, degree), harmonics(directions, degree), rcond=None)[0].round(
-        12
-    )
+    rotated, original = sh_basis(directions @ rotation.T, degree), sh_basis(directions, degree)
+    return np.linalg.lstsq(rotated, original, rcond=None)[0].round(12)
 
 
-def harmonics(directions: Float[np.ndarray, "n 3"], degree: int) -> Float[np.ndarray, "n coefficients"]:
+def sh_basis(directions: Float[np.ndarray, "n 3"], degree: int) -> Float[np.ndarray, "n coefficients"]:
+    """Evaluates the real spherical harmonics, in the order and with the signs of 3DGS, in directions of any length."""
     x, y, z = directions.T
     angles = np.arctan2(np.hypot(x, y), z), np.arctan2(y, x)
     orders = [(level, order) for level in range(degree + 1) for order in range(-level, level + 1)]

@@ -1,4 +1,4 @@
-"""Reading a PLY file, and looking at its header first."""
+"""Reading a PLY file, and checking its header before any memory is allocated."""
 
 import re
 import shutil
@@ -10,10 +10,14 @@ from plyfile import PlyData
 from ns_common.errors import UserError
 
 _LONGEST_HEADER = 1 << 16
+"""In bytes. A splat file's header, with its 60 properties, has under 2,000."""
 
 
 def vertex_count(path: Path) -> int:
-    """Refuses a file that is too short for the rows that it claims, since plyfile would allocate them all."""
+    """Returns the number of vertices that the header states.
+
+    A file that is too short for the rows that it claims is refused, since plyfile would allocate them all.
+    """
     header = _header(path)
     counts = {name: int(count) for name, count in re.findall(rb"^element +(\S+) +(\d{1,30})", header, re.MULTILINE)}
     if b"vertex" not in counts:
@@ -26,7 +30,10 @@ def vertex_count(path: Path) -> int:
 
 
 def read_ply(path: Path) -> PlyData:
-    """plyfile refuses a header with a BOM, an accent in a comment or a trailing space, so it gets a copy without."""
+    """Reads a PLY file, even one whose header an editor has touched.
+
+    plyfile refuses a header with a BOM, an accent in a comment or a trailing space, so it gets a copy without them.
+    """
     header = _header(path)
     if (plain := re.sub(rb"[\x80-\xff]|[ \t]+(?=[\r\n])", b"", header)) == header:
         return PlyData.read(path)

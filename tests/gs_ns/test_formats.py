@@ -20,11 +20,13 @@ from gs_ns.splats import Splats
 from ns_common.errors import UserError
 from ns_common.image.metrics import psnr
 from tests.gs_ns.test_training import trained
+from tests.support.full_disk import full_disk
 from tests.support.node_tools import gltf_errors, splat_transform
 from tests.support.raster_reference import random_scene
 
-LIKENESS = {".ply": 90, ".glb": 70, ".compressed.ply": 38, ".spz": 33, ".sog": 35, ".splat": 40}
-HALF_TURN_ABOUT_Z = np.diag([-1.0, -1, 1, 1])
+LEAST_PSNR = {".ply": 90, ".glb": 70, ".compressed.ply": 38, ".spz": 33, ".sog": 35, ".splat": 40}
+PLY_TO_GLTF = np.diag([-1.0, -1, 1, 1])
+"""A rotation by 180° about z, which splat-transform applies to and from a .glb."""
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,7 @@ def splats(capture):
 def assert_alike(read, splats, camera, suffix):
     expected = Splats(splats.gaussians.with_sh_degree(0)) if suffix == ".splat" else splats
     assert len(read) == len(splats) and read.gaussians.sh_degree == expected.gaussians.sh_degree
-    assert psnr(read.render(camera).colour.clamp(0, 1), expected.render(camera).colour.clamp(0, 1)) > LIKENESS[suffix]
+    assert psnr(read.render(camera).colour.clamp(0, 1), expected.render(camera).colour.clamp(0, 1)) > LEAST_PSNR[suffix]
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
@@ -43,7 +45,7 @@ def test_splat_transform_reads_what_we_write(splats, capture, tmp_path, suffix):
     save_splats(splats, path := tmp_path / f"scène 1{suffix}")
     splat_transform(path, tmp_path / "theirs.ply")
     theirs = load_splats(tmp_path / "theirs.ply")
-    assert_alike(theirs.moved(HALF_TURN_ABOUT_Z) if suffix == ".glb" else theirs, splats, capture.cameras[3], suffix)
+    assert_alike(theirs.moved(PLY_TO_GLTF) if suffix == ".glb" else theirs, splats, capture.cameras[3], suffix)
     assert_alike(load_splats(path), splats, capture.cameras[3], suffix)
     assert suffix != ".glb" or gltf_errors(path) == []
 
@@ -54,7 +56,7 @@ def test_we_read_what_splat_transform_writes(splats, capture, tmp_path, suffix):
     splat_transform(tmp_path / "ours.ply", path := tmp_path / f"theirs{suffix}")
     splat_transform(path, tmp_path / "back.ply")
     ours, camera = load_splats(path), capture.cameras[3]
-    ours = ours.moved(HALF_TURN_ABOUT_Z) if suffix == ".glb" else ours
+    ours = ours.moved(PLY_TO_GLTF) if suffix == ".glb" else ours
     assert psnr(ours.render(camera).colour, load_splats(tmp_path / "back.ply").render(camera).colour) > 45
 
 
@@ -87,19 +89,17 @@ def test_a_ply_is_read_by_its_names_whatever_its_order_and_types(tmp_path):
     clean = load_splats(tmp_path / "clean.ply")
     for options in {"text": True}, {"byte_order": ">"}:
         PlyData([PlyElement.describe(varied, "vertex")], **options).write(tmp_path / "varied.ply")
-        torch.testing.assert_close(vars(load_splats(tmp_path / "varied.ply").gaussians), vars(clean.gaussians))
+        torch.testing.assert_close(list(load_splats(tmp_path / "varied.ply").gaussians), list(clean.gaussians))
     assert clean.antialiased
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_only_finite_values_are_written(tmp_path, suffix, capsys):
     gaussians = random_scene(0, 50)[0]
-    gaussians.means[0, 1], gaussians.sh[1, 5, 0], gaussians.log_scales[2], gaussians.quats[3] = (
-        torch.nan,
-        torch.inf,
-        200,
-        0,
-    )
+    gaussians.means[0, 1] = torch.nan
+    gaussians.sh[1, 5, 0] = torch.inf
+    gaussians.log_scales[2] = 200
+    gaussians.quats[3] = 0
     gaussians.logit_opacities[4] = torch.inf
     save_splats(Splats(gaussians), tmp_path / f"a{suffix}")
     assert len(load_splats(tmp_path / f"a{suffix}")) == 46 and capsys.readouterr().out.count("Leaving out 4 of 50") == 1
@@ -112,6 +112,19 @@ def test_what_a_format_cannot_hold_is_refused_and_the_old_file_stays(splats, tmp
     with pytest.raises(UserError, match="cannot hold"):
         save_splats(Splats(replace(splats.gaussians, means=far)), path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("count", [3, 1000])
+def test_a_full_disk_leaves_the_old_file(tmp_path, suffix, count):
+    splats = Splats(random_scene(0, count)[0])
+    save_splats(splats, path := tmp_path / f"a{suffix}")
+    size = path.stat().st_size
+    path.write_text("old")
+    for room in size // 2, size - 1:
+        with pytest.raises(UserError, match="Cannot write"), full_disk(room):
+            save_splats(splats, path)
+        assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
