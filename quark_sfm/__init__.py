@@ -1,1 +1,4 @@
-"""From photos and videos to a capture, by structure from motion."""
+"""From photos and videos to a capture, by structure from motion.
+
+`inputs` turns the user's files into clean images, `poses` finds their cameras, and `pipeline` runs the two in turn.
+"""
