@@ -42,7 +42,12 @@ def read_photo(
 
 def _read_mask(path: Path, size: Size, wanted: Size) -> Bool[Tensor, "height width"]:
     """Reads a mask, in which white, 1 or any strong colour keeps a pixel. JPEG leaves faint specks in the black."""
-    with _upright(path, size, wanted, lambda width, height: abs(width * size[1] / height - size[0]) <= 2) as image:
+
+    def has_the_shape(width: int, height: int) -> bool:
+        scale = size[1] / height
+        return abs(width * scale - size[0]) <= 2 * max(1, scale)
+
+    with _upright(path, size, wanted, has_the_shape) as image:
         stored = np.atleast_3d(np.asarray(image if _is_deep_grey(image) else as_rgb(image, convert_profile=False)))
     strength = stored[..., :3].max(-1)
     if stored.shape[2] == 4:

@@ -1,4 +1,4 @@
-"""Between nerfstudio's cameras, which look along -z with y up, and ours."""
+"""Converting between nerfstudio's cameras, which look along -z with y up, and ours."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
 
 from ns_common.camera import FLIP_Y_Z, Camera
-from ns_common.capture.lens import NO_360, Lens
+from ns_common.capture.lens import FISHEYE, FISHEYE_624, NO_360, Lens
 from ns_common.errors import UserError
 
 
@@ -31,14 +31,21 @@ def to_nerfstudio(cameras: Sequence[Camera]) -> Cameras:
 
 
 def lenses_of(cameras: Cameras) -> list[Lens]:
+    """Gives each camera's lens, with the `fisheye_crop_radius` that a dataparser left in the cameras' metadata."""
     distortions = torch.zeros(len(cameras), 6) if cameras.distortion_params is None else cameras.distortion_params
     kinds = cameras.camera_type.flatten().tolist()
-    return [_lens(CameraType(kind), row) for kind, row in zip(kinds, distortions.tolist(), strict=True)]
+    radius = (cameras.metadata or {}).get("fisheye_crop_radius")
+    return [
+        _lens(CameraType(kind), row).with_crop_radius(radius, camera)
+        for kind, row, camera in zip(kinds, distortions.tolist(), from_nerfstudio(cameras), strict=True)
+    ]
 
 
 def _lens(kind: CameraType, distortion: list[float]) -> Lens:
     if kind == CameraType.FISHEYE:
-        return Lens(tuple(distortion[:4]), fisheye=True)
+        return Lens(tuple(distortion[:4]), FISHEYE)
+    if kind == CameraType.FISHEYE624:
+        return Lens(tuple(distortion), FISHEYE_624)
     if kind != CameraType.PERSPECTIVE:
         raise UserError(NO_360 if kind == CameraType.EQUIRECTANGULAR else f"{kind.name} cameras are not supported.")
     return Lens.polynomial(*distortion[:6])

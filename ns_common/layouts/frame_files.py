@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ns_common.capture.depth import read_depth
+from ns_common.capture.lens import Undistortion
 from ns_common.capture.photo import Photo
 from ns_common.capture.photo_cache import PhotoCache
 from ns_common.capture.photo_files import check_photo, read_photo
@@ -24,11 +25,8 @@ class FrameFiles:
 
     def __init__(self, frames: Sequence[Frame], options: LoadOptions, world_scale: float, cache: PhotoCache) -> None:
         self.frames, self._options, self._world_scale, self._cache = frames, options, world_scale, cache
-        self._shrunk = [
-            camera.scaled(min(options.photo_scale, options.max_photo_side / max(camera.width, camera.height)))
-            for camera in (frame.camera for frame in frames)
-        ]
-        self.cameras = [frame.lens.pinhole(camera) for frame, camera in zip(frames, self._shrunk, strict=True)]
+        self._undistortions = [self._undistortion(frame) for frame in frames]
+        self.cameras = [undistortion.pinhole for undistortion in self._undistortions]
         self.photos = LazySequence(len(frames), self._cached_photo)
         self.depths = LazySequence(len(frames) if any(frame.depth for frame in frames) else 0, self._depth)
 
@@ -40,23 +38,29 @@ class FrameFiles:
         for _ in ThreadPool().map(self._cached_photo if fit else self._check_files, range(len(self.frames))):
             pass
 
+    def _undistortion(self, frame: Frame) -> Undistortion:
+        """A photo is shrunk first, since undistorting it then costs less."""
+        camera, options = frame.camera, self._options
+        shrunk = camera.scaled(min(options.photo_scale, options.max_photo_side / max(camera.width, camera.height)))
+        return Undistortion(frame.lens, shrunk, options.crop_fisheyes)
+
     def _check_files(self, index: int) -> None:
         for path in filter(None, (self.frames[index].path, self.frames[index].mask)):
             check_photo(path)
 
     def _cached_photo(self, index: int) -> Photo:
-        frame = self.frames[index]
-        return self._cache.get((frame.path, frame.mask, frame.lens, self._shrunk[index].fx), lambda: self._photo(index))
+        frame, options = self.frames[index], self._options
+        reading = self._undistortions[index].camera.fx, options.convert_profiles, options.crop_fisheyes
+        return self._cache.get((frame.path, frame.mask, frame.lens, reading), lambda: self._photo(index))
 
     def _photo(self, index: int) -> Photo:
-        frame, shrunk = self.frames[index], self._shrunk[index]
-        stored, wanted = ((camera.width, camera.height) for camera in (frame.camera, shrunk))
-        photo = read_photo(frame.path, stored, frame.mask, wanted, self._options.convert_profiles)
-        return frame.lens.undistort(photo, shrunk)
+        frame, undistortion = self.frames[index], self._undistortions[index]
+        stored, wanted = ((camera.width, camera.height) for camera in (frame.camera, undistortion.camera))
+        return undistortion.photo(read_photo(frame.path, stored, frame.mask, wanted, self._options.convert_profiles))
 
     def _depth(self, index: int) -> Tensor | None:
         frame = self.frames[index]
         if frame.depth is None:
             return None
-        values = frame.lens.undistort_depth(read_depth(frame.depth, frame.camera), self._shrunk[index])
+        values = self._undistortions[index].depth(read_depth(frame.depth, frame.camera))
         return torch.from_numpy(values) * (self._options.depth_unit * self._world_scale)

@@ -4,11 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ns_common.errors import UserError
-from ns_common.layouts.finding import colmap_model, find_captures
+from ns_common.layouts.finding import Layout, find_captures, find_layout
 from ns_common.layouts.options import ColmapOptions, LoadOptions
 from ns_common.layouts.readers.colmap import read_colmap
 from ns_common.layouts.readers.listing import Listing, each_once
-from ns_common.layouts.readers.transforms_json import read_blender, read_transforms
+from ns_common.layouts.readers.masks import with_unnamed_masks
+from ns_common.layouts.readers.transforms_json import read_blender, read_scannetpp, read_transforms
 
 
 def read_listing(path: Path, options: LoadOptions) -> Listing:
@@ -17,23 +18,15 @@ def read_listing(path: Path, options: LoadOptions) -> Listing:
     captures = find_captures(path, colmap.model) or [path]
     if len(captures) > 1:
         raise UserError(f"{path} holds {len(captures)} captures. Name one, such as {captures[0]}.")
-    listing = _read(captures[0], options)
-    return replace(listing, frames=each_once(listing.frames))
-
-
-def _read(path: Path, options: LoadOptions) -> Listing:
-    if options.colmap is None:
-        if path.is_file():
-            return read_transforms(path)
-        if (path / "transforms.json").is_file():
-            return read_transforms(path / "transforms.json")
-        if (path / "transforms_train.json").is_file():
-            return read_blender(path)
-    colmap = options.colmap or ColmapOptions()
-    model = colmap_model(path, colmap.model)
-    if model is None:
-        raise UserError(
-            f"{path} has no transforms.json, transforms_train.json or COLMAP model. Name the capture with --data. "
-            "For another layout, end the command with its dataparser."
-        )
-    return read_colmap(path, model, colmap.images, colmap.masks, colmap.depths, colmap.y_is_down)
+    # A folder in which nothing is found goes to the COLMAP reader, which says what it lacks.
+    layout = (None if options.colmap else find_layout(captures[0])) or Layout("colmap", captures[0])
+    if layout.kind == "colmap":
+        listing = read_colmap(layout.folder, options)
+    elif layout.transforms is None:
+        listing = read_blender(layout.folder)
+    elif layout.kind == "scannetpp":
+        listing = read_scannetpp(layout.folder, layout.transforms)
+    else:
+        listing = read_transforms(layout.transforms, options.largest_model)
+    frames = each_once(listing.frames)
+    return replace(listing, frames=with_unnamed_masks(frames, listing.folder) if options.find_masks else frames)

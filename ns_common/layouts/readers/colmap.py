@@ -1,120 +1,124 @@
-"""COLMAP's models, binary or text."""
+"""COLMAP projects: choosing among their models, and listing the chosen one's frames."""
 
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Sequence, Set
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from nerfstudio.data.utils import colmap_parsing_utils as colmap
 from scipy.spatial.transform import Rotation
 
 from ns_common.camera import Z_UP_FROM_Y_DOWN, Camera
-from ns_common.capture.lens import Lens
-from ns_common.errors import UserError
-from ns_common.layouts.readers.listing import Cloud, Files, Frame, Listing, no_points
-from ns_common.limits import require_at_most
+from ns_common.capture.lens import FISHEYE, NO_360, RATIONAL, Lens
+from ns_common.errors import UserError, listed
+from ns_common.layouts.finding import colmap_models, is_colmap_model, models_in
+from ns_common.layouts.options import ColmapOptions, LoadOptions
+from ns_common.layouts.readers import colmap_files
+from ns_common.layouts.readers.colmap_files import ColmapCamera, ColmapImage
+from ns_common.layouts.readers.listing import SPLITS, Cloud, Files, Frame, Listing
+from ns_common.layouts.readers.masks import with_named_masks
 
-_PARAMETERS = {
-    "SIMPLE_PINHOLE": "f cx cy",
-    "PINHOLE": "fx fy cx cy",
-    "SIMPLE_RADIAL": "f cx cy k1",
-    "RADIAL": "f cx cy k1 k2",
-    "OPENCV": "fx fy cx cy k1 k2 p1 p2",
-    "FULL_OPENCV": "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6",
-    "SIMPLE_RADIAL_FISHEYE": "f cx cy k1",
-    "RADIAL_FISHEYE": "f cx cy k1 k2",
-    "OPENCV_FISHEYE": "fx fy cx cy k1 k2 k3 k4",
+GENERAL_MODELS = {
+    "SIMPLE_PINHOLE": RATIONAL,
+    "PINHOLE": RATIONAL,
+    "SIMPLE_RADIAL": RATIONAL,
+    "RADIAL": RATIONAL,
+    "OPENCV": RATIONAL,
+    "FULL_OPENCV": RATIONAL,
+    "SIMPLE_FISHEYE": FISHEYE,
+    "FISHEYE": FISHEYE,
+    "SIMPLE_RADIAL_FISHEYE": FISHEYE,
+    "RADIAL_FISHEYE": FISHEYE,
+    "OPENCV_FISHEYE": FISHEYE,
+    "SIMPLE_DIVISION": "DIVISION",
 }
-_LISTS = {"train": "train_list.txt", "val": "val_list.txt", "test": "test_list.txt"}
+"""Each of these camera models is a more general one with equal focal lengths, or with some coefficients at 0."""
 
 
-def read_colmap(
-    folder: Path, model: Path, images: Path, masks: Path | None, depths: Path | None, turned: bool
-) -> Listing:
-    """If `turned`, COLMAP's -y, which is often up, becomes +z."""
-    world, files = Z_UP_FROM_Y_DOWN if turned else np.eye(4), Files(folder)
-    with _reading(model, "cameras") as path:
-        cameras = colmap.read_cameras_binary(path) if path.suffix == ".bin" else _cameras_text(path)
-    with _reading(model, "images", "photos") as path:
-        frames = []
-        for image in colmap.read_images_binary(path).values() if path.suffix == ".bin" else _images_text(path):
-            if not (np.isfinite([*image.qvec, *image.tvec]).all() and any(image.qvec)):
-                raise UserError(f"In {path}, the pose of {image.name} is singular or not finite.")
-            if image.camera_id not in cameras:
-                raise UserError(f"In {path}, {image.name} has camera {image.camera_id}, which the model lacks.")
-            pose = np.eye(4)
-            pose[:3, :3] = Rotation.from_quat(np.roll(image.qvec, -1)).as_matrix().T
-            pose[:3, 3] = -pose[:3, :3] @ image.tvec
-            mask, depth = (own and files(str((own / image.name).with_suffix(".png"))) for own in (masks, depths))
-            frames.append(
-                Frame(files(f"{images}/{image.name}"), *_optics(cameras[image.camera_id], world @ pose), mask, depth)
-            )
-        require_at_most("photos", len(frames), path)
+def read_colmap(folder: Path, options: LoadOptions) -> Listing:
+    colmap, files = options.colmap or ColmapOptions(), Files(folder)
+    model = _choose_model(folder, colmap.model, options.largest_model)
+    axes = Z_UP_FROM_Y_DOWN if colmap.y_is_down else np.eye(4)
+    cameras, images = colmap_files.read_cameras(model), colmap_files.read_images(model)
+    images_path = colmap_files.model_file(model, "images")
+
+    def png_in(subfolder: Path | None, image: ColmapImage) -> Path | None:
+        return subfolder and files(str((subfolder / image.name).with_suffix(".png")))
+
+    frames = []
+    for image in images:
+        if not (np.isfinite([*image.quaternion, *image.translation]).all() and any(image.quaternion)):
+            raise UserError(f"In {images_path}, the pose of {image.name} is singular or not finite.")
+        if image.camera_id not in cameras:
+            raise UserError(f"In {images_path}, {image.name} has camera {image.camera_id}, which the model lacks.")
+        camera, lens = _camera_and_lens(cameras[image.camera_id], axes @ _pose(image))
+        frames.append(Frame(files(f"{colmap.images}/{image.name}"), camera, lens, depth=png_in(colmap.depths, image)))
+    if colmap.masks and options.find_masks:
+        frames = with_named_masks(frames, files(str(colmap.images)), files(str(colmap.masks)))
+    elif colmap.masks:
+        frames = [replace(frame, mask=png_in(colmap.masks, image)) for frame, image in zip(frames, images, strict=True)]
     splits = {
-        split: {files(f"{images}/{line}") for line in _lines(folder / name)}
-        for split, name in _LISTS.items()
-        if (folder / name).is_file()
-    }
-    return Listing(folder, frames, partial(read_points, model, world[:3, :3]), splits, world[:3], axes=world)
-
-
-def read_points(model: Path, turn: np.ndarray | None = None) -> Cloud:
-    with _reading(model, "points3D", "points") as path:
-        if not path.exists():
-            return no_points()
-        if path.suffix == ".bin":
-            rows = np.array([(*point.xyz, *point.rgb) for point in colmap.read_points3D_binary(path).values()])
-        else:
-            rows = np.array([line.split(maxsplit=7)[1:7] for line in _lines(path)], float)
-        rows = rows.reshape(-1, 6)
-    return rows[:, :3] if turn is None else rows[:, :3] @ turn.T, rows[:, 3:].astype(np.uint8)
-
-
-@contextmanager
-def _reading(model: Path, name: str, counted: str | None = None) -> Iterator[Path]:
-    path = model / f"{name}.bin" if (model / f"{name}.bin").exists() else model / f"{name}.txt"
-    try:
-        if counted and path.suffix == ".bin":
-            require_at_most(counted, int(np.fromfile(path, "<u8", 1)[0]), path)
-        yield path
-    except (struct.error, ValueError, LookupError, OverflowError, MemoryError, AssertionError) as error:
-        raise UserError(f"{path} is truncated, or is not as COLMAP writes it ({error!r}).") from error
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as that.") from error
-    return [line for line in map(str.strip, lines) if line and line[0] != "#"]
-
-
-def _cameras_text(path: Path) -> dict[int, Any]:
-    rows = map(str.split, _lines(path))
-    return {
-        int(row[0]): colmap.Camera(row[0], row[1], int(row[2]), int(row[3]), np.array(row[4:], float)) for row in rows
+        split: {files(f"{colmap.images}/{line}") for line in colmap_files.text_lines(path)}
+        for split in SPLITS
+        if (path := folder / f"{split}_list.txt").is_file()
     }
 
+    def points() -> Cloud:
+        positions, colours = colmap_files.read_points(model)
+        return positions @ axes[:3, :3].T, colours
 
-def _images_text(path: Path) -> Iterator[Any]:
-    """A line of keypoints ends in a number, and may be missing. A name may hold spaces."""
-    for line in _lines(path):
-        row = line.split(maxsplit=9)
-        if len(row) == 10 and (len(row[9].split()) == 1 or not line.rsplit(maxsplit=1)[1].lstrip("-").isdigit()):
-            yield colmap.Image(
-                row[0], np.array(row[1:5], float), np.array(row[5:8], float), int(row[8]), row[9], (), ()
-            )
+    return Listing(folder, frames, points, splits, axes[:3], axes=axes)
 
 
-def _optics(camera: Any, pose: np.ndarray) -> tuple[Camera, Lens]:
-    if camera.model not in _PARAMETERS:
-        raise UserError(f"COLMAP's camera model {camera.model} is not supported. Run `colmap image_undistorter` first.")
-    values = dict(zip(_PARAMETERS[camera.model].split(), camera.params.tolist(), strict=True))
+def largest_model(models: Sequence[Path], among: Set[str] = frozenset()) -> Path:
+    """Chooses the model that has most of the photos with the file names `among`, and then most photos in all.
+
+    If there was a choice, a note says which was made.
+    """
+    if len(models) == 1:
+        return models[0]
+    names = {model: [Path(image.name).name for image in _images_if_any(model)] for model in models}
+    chosen = max(models, key=lambda model: (sum(name in among for name in names[model]), len(names[model])))
+    others = listed([f"{model.name} has {len(names[model])}" for model in models if model != chosen])
+    print(f"Of {len(models)} COLMAP models, using {chosen}, which has {len(names[chosen])} photos ({others}).")
+    return chosen
+
+
+def _images_if_any(model: Path) -> list[ColmapImage]:
+    return colmap_files.read_images(model) if colmap_files.model_file(model, "images").is_file() else []
+
+
+def _choose_model(folder: Path, named: Path | None, largest: bool) -> Path:
+    if named and is_colmap_model(folder / named):
+        return folder / named
+    usual = colmap_models(folder, sub_models=largest)
+    models = models_in(folder / named) if named and largest else usual
+    if models:
+        return largest_model(models)
+    if named:
+        found = listed([model.relative_to(folder).as_posix() for model in usual])
+        raise UserError(
+            f"There is no COLMAP model in {folder / named}: it has no cameras.bin or cameras.txt."
+            + (f" --colmap-path could name {found}." if found else "")
+        )
+    raise UserError(
+        f"{folder} has no transforms.json, transforms_train.json or COLMAP model. Name the capture with --data. "
+        "For another layout, end the command with its dataparser."
+    )
+
+
+def _pose(image: ColmapImage) -> np.ndarray:
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.from_quat(np.roll(image.quaternion, -1)).as_matrix().T
+    pose[:3, 3] = -pose[:3, :3] @ image.translation
+    return pose
+
+
+def _camera_and_lens(camera: ColmapCamera, pose: np.ndarray) -> tuple[Camera, Lens]:
+    if camera.model == "EQUIRECTANGULAR":
+        raise UserError(NO_360)
+    if camera.model not in colmap_files.CAMERA_MODELS:
+        raise colmap_files.unsupported_model(camera.model)
+    values, model = camera.parameters, GENERAL_MODELS.get(camera.model, camera.model)
     fx, fy = (values[name] if name in values else values["f"] for name in ("fx", "fy"))
-    fisheye = "FISHEYE" in camera.model
-    names = "k1 k2 k3 k4" if fisheye else "k1 k2 p1 p2 k3 k4 k5 k6"
-    lens = Lens(tuple(values.get(name, 0.0) for name in names.split()), fisheye)
-    return Camera(pose, fx, fy, values["cx"], values["cy"], camera.width, camera.height), lens
+    coefficients = tuple(values.get(name, 0.0) for name in colmap_files.CAMERA_MODELS[model].split()[4:])
+    return Camera(pose, fx, fy, values["cx"], values["cy"], camera.width, camera.height), Lens(coefficients, model)

@@ -13,11 +13,15 @@ from ns_common.camera import Camera
 from ns_common.capture.lens import Lens
 from ns_common.errors import UserError
 
+SPLITS = "train", "val", "test"
+"""A capture may list its own photos for each of these."""
 GREY = 128
-"""The colour of points that come without one."""
+"""Points that come without a colour get this level of 255 in each channel."""
 _PHOTO_SUFFIXES = ".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp"
+"""A file that is listed with no suffix may have any of these."""
 
 Cloud = tuple[Float[np.ndarray, "n 3"], UInt8[np.ndarray, "n 3"]]
+"""A point cloud is its points' positions and their colours."""
 
 
 def no_points() -> Cloud:
@@ -26,6 +30,8 @@ def no_points() -> Cloud:
 
 @dataclass(frozen=True)
 class Frame:
+    """A photo as its capture lists it, with its camera and the files that go with it."""
+
     path: Path
     camera: Camera
     lens: Lens
@@ -35,23 +41,26 @@ class Frame:
 
 @dataclass(frozen=True)
 class Listing:
+    """A capture's frames and split, before any photo or point has been read."""
+
     folder: Path
     frames: list[Frame]
     points: Callable[[], Cloud] = no_points
     splits: dict[str, set[Path]] = field(default_factory=dict)
-    """The photos that the capture itself puts in `train`, `val` and `test`."""
+    """These are the photos that the capture itself puts in `train`, `val` and `test`."""
     applied_transform: Float[np.ndarray, "3 4"] = field(default_factory=lambda: np.eye(4)[:3])
     applied_scale: float = 1.0
     """These two were applied to the original coordinates before they were saved."""
     orientation: str | None = None
+    """This is nerfstudio's `orientation_method`, if the capture insists on one."""
     axes: Float[np.ndarray, "4 4"] = field(default_factory=lambda: np.eye(4))
-    """How the reader turned what the files say."""
+    """The reader applied this transform to the poses and points that the files give."""
     sized: bool = False
     """Whether the frames already name the right downscaled files, and their cameras have those files' sizes."""
 
 
 def each_once(frames: list[Frame]) -> list[Frame]:
-    """In name order. A photo that stayed in twice could be both held out and trained on."""
+    """Puts frames in name order, without repeats. A repeated photo could be both held out and trained on."""
     found: dict[Path, Frame] = {}
     for frame in frames:
         if not np.array_equal(found.setdefault(frame.path, frame).camera.pose, frame.camera.pose, equal_nan=True):
@@ -62,8 +71,11 @@ def each_once(frames: list[Frame]) -> list[Frame]:
 
 
 class Files:
-    """Finds a listed file as the system that wrote the list would: with either slash, in any case, and with its
-    accents composed either way. A name with no suffix, as in Blender's sets, may have any photo's."""
+    """Finds a listed file in a folder, as the system that wrote the list would.
+
+    The name may have either slash, any case, and its accents composed either way. A name with no suffix, as in
+    Blender's sets, may have any photo's. A file that is not found keeps its listed name.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._entries = folder, lru_cache(None)(_entries)

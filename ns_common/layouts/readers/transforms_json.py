@@ -1,7 +1,8 @@
-"""transforms.json as nerfstudio and instant-ngp write it, and Blender's sets, which have a file for each split."""
+"""Reading transforms.json as nerfstudio, instant-ngp and ScanNet++ write it, and Blender's file for each split."""
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,43 +10,55 @@ import numpy as np
 from plyfile import PlyParseError
 
 from ns_common.camera import FLIP_Y_Z, Camera
-from ns_common.capture.lens import NO_360, Lens
+from ns_common.capture.lens import FISHEYE, FISHEYE_624, NO_360, RATIONAL, Lens
 from ns_common.capture.photo_files import photo_sizes
 from ns_common.errors import UserError
-from ns_common.layouts.finding import colmap_model
+from ns_common.layouts.finding import NERFSTUDIO_MODEL, blender_splits, colmap_models, scannetpp_folders
 from ns_common.layouts.ply import read_ply, vertex_count
-from ns_common.layouts.readers.colmap import read_points
-from ns_common.layouts.readers.listing import GREY, Cloud, Files, Frame, Listing, no_points
+from ns_common.layouts.readers.colmap import GENERAL_MODELS, largest_model
+from ns_common.layouts.readers.colmap_files import read_points
+from ns_common.layouts.readers.listing import GREY, SPLITS, Cloud, Files, Frame, Listing, no_points
 from ns_common.limits import require_at_most
 
-SPLITS = "train", "val", "test"
-_PERSPECTIVE = "SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV"
 _FROM_COLMAP = [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0]]
-"""What nerfstudio assumes of a capture that has a COLMAP folder and names no applied transform."""
+"""nerfstudio assumes this applied transform for a capture that has a COLMAP folder and names none."""
 
 
-def read_transforms(path: Path) -> Listing:
+def read_transforms(path: Path, sub_models: bool = True) -> Listing:
+    """Reads a transforms.json. If it names no PLY file, the points come from the COLMAP model that it was made from.
+
+    Without `sub_models`, that is taken to be the first model.
+    """
     meta, folder, files = _read_json(path), path.parent, Files(path.parent)
-    model = colmap_model(folder)
-    assumed = _FROM_COLMAP if (folder / "colmap/sparse/0").exists() else None
+    frames = _frames(meta, files)
+    assumed = _FROM_COLMAP if (folder / NERFSTUDIO_MODEL).exists() else None
     applied = meta.get("applied_transform", assumed)
     transform, scale = np.array(applied or np.eye(4), float)[:3], float(meta.get("applied_scale", 1))
 
     def points() -> Cloud:
         if meta.get("ply_file_path"):
             return read_ply_points(files(meta["ply_file_path"]))
-        if model is None or applied is None:  # Then nothing says that the model shares the cameras' coordinates.
+        models = colmap_models(folder, sub_models)
+        if not models or applied is None:  # Then nothing says that a model shares the cameras' coordinates.
             return no_points()
-        positions, colours = read_points(model)
+        positions, colours = read_points(largest_model(models, among={frame.path.name for frame in frames}))
         return (positions @ transform[:, :3].T + transform[:, 3]) * scale, colours
 
     splits = {split: set(map(files, meta[key])) for split in SPLITS if (key := f"{split}_filenames") in meta}
-    return Listing(folder, _frames(meta, files), points, splits, transform, scale, meta.get("orientation_override"))
+    return Listing(folder, frames, points, splits, transform, scale, meta.get("orientation_override"))
+
+
+def read_scannetpp(folder: Path, path: Path) -> Listing:
+    """Reads a ScanNet++ scene's DSLR photos. Its file lists the held-out frames apart, and names no folders."""
+    meta, (photos, masks) = _read_json(path), map(Files, scannetpp_folders(folder))
+    train, test = (_frames(meta | {"frames": meta.get(key) or []}, photos, masks) for key in ("frames", "test_frames"))
+    frames = train + test if meta.get("has_mask", True) else [replace(frame, mask=None) for frame in train + test]
+    splits = {"test": {frame.path for frame in test}} if test else {}
+    return Listing(folder, frames, splits=splits, orientation=meta.get("orientation_override"))
 
 
 def read_blender(folder: Path) -> Listing:
-    paths = {split: path for split in SPLITS if (path := folder / f"transforms_{split}.json").is_file()}
-    listed = {split: _frames(_read_json(path), Files(folder)) for split, path in paths.items()}
+    listed = {split: _frames(_read_json(path), Files(folder)) for split, path in blender_splits(folder).items()}
     frames = {frame.path: frame for own in listed.values() for frame in own}
     splits = {split: {frame.path for frame in own} for split, own in listed.items()}
     return Listing(folder, list(frames.values()), splits=splits if len(splits) > 1 else {}, orientation="none")
@@ -79,8 +92,8 @@ def _read_json(path: Path) -> dict[str, Any]:
     return meta
 
 
-def _frames(meta: dict[str, Any], files: Files) -> list[Frame]:
-    """A frame's own entries override the file's."""
+def _frames(meta: dict[str, Any], files: Files, mask_files: Files | None = None) -> list[Frame]:
+    """Lists a file's frames. A frame's own entries override the file's."""
     paths = [files(frame["file_path"]) for frame in meta["frames"]]
     usual = next((path for path in paths if path.is_file()), None)
     frames = []
@@ -88,8 +101,10 @@ def _frames(meta: dict[str, Any], files: Files) -> list[Frame]:
         entries = own | meta | {key: value for key, value in own.items() if value is not None}
         try:
             camera = _camera(entries, path if path.is_file() else usual or path)
-            mask, depth = (files(own[key]) if own.get(key) else None for key in ("mask_path", "depth_file_path"))
-            frames.append(Frame(path, camera, _lens(entries), mask, depth))
+            lens = _lens(entries).with_crop_radius(entries.get("fisheye_crop_radius"), camera)
+            mask = (mask_files or files)(own["mask_path"]) if own.get("mask_path") else None
+            depth = files(own["depth_file_path"]) if own.get("depth_file_path") else None
+            frames.append(Frame(path, camera, lens, mask, depth))
         except KeyError as error:
             raise UserError(f"The frame of {path} has no entry {error}.") from error
         except (ValueError, TypeError, ArithmeticError) as error:
@@ -116,21 +131,21 @@ def _camera(entries: dict[str, Any], photo: Path) -> Camera:
 
 
 def _lens(entries: dict[str, Any]) -> Lens:
-    model = (
-        "OPENCV_FISHEYE" if entries.get("is_fisheye") else str(entries.get("camera_model") or "OPENCV").strip().upper()
-    )
+    model = FISHEYE if entries.get("is_fisheye") else str(entries.get("camera_model") or "OPENCV").strip().upper()
     if model == "EQUIRECTANGULAR" or entries.get("equirectangular") or entries.get("latlong"):
         raise UserError(NO_360)
+    if model == "FISHEYE624":
+        return Lens(tuple(np.array(entries["distortion_params"], float).reshape(12).tolist()), FISHEYE_624)
     values = entries | dict(
         zip(("k1", "k2", "k3", "k4", "p1", "p2"), entries.get("distortion_params", ()), strict=False)
     )
     k1, k2, k3, k4, k5, k6, p1, p2 = (
         float(values.get(key, 0)) for key in ("k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2")
     )
-    if model == "OPENCV_FISHEYE":
-        return Lens((k1, k2, k3, k4), fisheye=True)
-    if model not in _PERSPECTIVE:
+    if GENERAL_MODELS.get(model) == FISHEYE:
+        return Lens((k1, k2, k3, k4), FISHEYE)
+    if GENERAL_MODELS.get(model) != RATIONAL:
         raise UserError(f"The camera model {model} is not supported. Undistort the photos first.")
-    if model == "FULL_OPENCV" or "k5" in values or "k6" in values:
+    if model == RATIONAL or "k5" in values or "k6" in values:
         return Lens((k1, k2, p1, p2, k3, k4, k5, k6))
     return Lens.polynomial(k1, k2, k3, k4, p1, p2)

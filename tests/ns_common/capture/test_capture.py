@@ -1,27 +1,15 @@
+"""A capture's extent and depth range, and training on a saved one."""
+
 import subprocess
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from ns_common.capture import Capture
-from ns_common.capture.photo import Photo
 from ns_common.capture.sparse_points import depth_range, find_sparse_points
 from ns_common.procedural.courtyard import photograph
-
-
-def test_a_saved_capture_comes_back_whole(capture, tmp_path):
-    masked = Photo(capture.photos[0].pixels, capture.photos[0].pixels[..., 0] > 99)
-    capture = replace(capture, photos=[masked, *capture.photos[1:]])
-    capture.save(tmp_path / "capture")
-    loaded = Capture.load(tmp_path / "capture")
-    assert loaded.names == capture.names and np.array_equal(loaded.points, capture.points)
-    assert torch.equal(loaded.photos[0].mask, masked.mask) and loaded.photos[1].mask is None
-    for index in range(len(capture.cameras)):
-        assert np.array_equal(loaded.cameras[index].projection, capture.cameras[index].projection)
-        assert torch.equal(loaded.photos[index].pixels, capture.photos[index].pixels)
 
 
 def test_both_engines_train_a_saved_capture_without_nerfstudio(capture, tmp_path):

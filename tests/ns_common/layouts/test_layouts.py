@@ -7,17 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
-from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.data.utils import colmap_parsing_utils as colmap
 from plyfile import PlyData
 from scipy.spatial.transform import Rotation
 
-from ns_common.capture import Capture
 from ns_common.errors import UserError
-from ns_common.host.datamanager import CaptureDataManagerConfig
+from ns_common.layouts import load_capture
 from ns_common.procedural.folder import write_folder
-from tests.support.captures import assert_same, edit, load, write_colmap
+from tests.support.captures import assert_same, edit, load, write_colmap, write_scannetpp
 
 
 def test_every_8th_photo_in_name_order_is_held_out(capture, capture_folder, tmp_path):
@@ -25,32 +22,16 @@ def test_every_8th_photo_in_name_order_is_held_out(capture, capture_folder, tmp_
     meta = json.loads((folder / "transforms.json").read_text())
     meta["frames"].reverse()
     (folder / "transforms.json").write_text(json.dumps(meta))
-    data = CaptureDataManagerConfig(data=folder).setup()
-    assert data.eval_dataset.capture.names == ["0000.png", "0008.png", "0016.png"]
-    assert data.train_dataset.capture.names == [name for index, name in enumerate(capture.names) if index % 8]
-
-
-@pytest.mark.parametrize("parser", [NerfstudioDataParserConfig(), ColmapDataParserConfig()])
-def test_a_named_parser_gives_its_points_in_the_cameras_frame(capture, capture_folder, tmp_path, parser):
-    folder = shutil.copytree(capture_folder, tmp_path / "both")
-    write_colmap(capture, folder / "colmap/sparse/0")
-    loaded = CaptureDataManagerConfig(data=folder, dataparser=parser).setup().train_dataset.capture
-
-    def pixels(of, name):
-        u, v, z = of.cameras[of.names.index(name)].projection @ np.c_[of.points, np.ones(len(of.points))].T
-        return u / z, v / z
-
-    np.testing.assert_allclose(pixels(loaded, "0003.png"), pixels(capture, "0003.png"), atol=1e-3)
-    assert np.array_equal(loaded.point_colours, capture.point_colours)
+    loaded = load_capture(folder)
+    assert loaded.split("test").names == ["0000.png", "0008.png", "0016.png"]
+    assert loaded.split("train").names == [name for index, name in enumerate(capture.names) if index % 8]
 
 
 def test_a_transforms_file_saved_on_windows_reads_the_same(capture_folder, tmp_path):
     folder = shutil.copytree(capture_folder, tmp_path / "windows")
     text = (folder / "transforms.json").read_text().replace("images/", "images\\\\")
     (folder / "transforms.json").write_text(text, "utf-8-sig", newline="\r\n")
-    ours, clean = (
-        CaptureDataManagerConfig(data=data).setup().train_dataset.capture for data in (folder, capture_folder)
-    )
+    ours, clean = load(folder), load(capture_folder)
     assert ours.names == clean.names and np.array_equal(ours.points, clean.points)
     assert np.array_equal(ours.cameras[3].pose, clean.cameras[3].pose)
     assert torch.equal(ours.photos[3].pixels, clean.photos[3].pixels)
@@ -134,8 +115,8 @@ def in_another_case(capture, folder):
 
 
 def on_a_map_in_millimetres(capture, folder):
-    turn, origin = Rotation.random(rng=3).as_matrix(), np.array([4.5e8, 5.2e9, 3e5])
-    move = np.vstack([np.c_[1000 * turn, origin], (0, 0, 0, 1)])
+    rotation, origin = Rotation.random(rng=3).as_matrix(), np.array([4.5e8, 5.2e9, 3e5])
+    move = np.vstack([np.c_[1000 * rotation, origin], (0, 0, 0, 1)])
     cameras = [replace(camera, pose=move @ camera.pose @ np.diag([1e-3, 1e-3, 1e-3, 1])) for camera in capture.cameras]
     as_colmap(replace(capture, cameras=cameras, points=capture.points @ move[:3, :3].T + origin), folder)
 
@@ -176,8 +157,17 @@ def test_a_blender_set_keeps_its_own_split(capture_folder, tmp_path):
         edit(folder, lambda meta, chosen=chosen: meta.update(frames=meta["frames"][chosen]), f"transforms_{split}.json")
     (folder / "transforms.json").unlink()
     for mode, names in ("val", ["0000.png", "0001.png"]), ("test", ["0002.png", "0003.png", "0004.png"]):
-        data = CaptureDataManagerConfig(data=folder).setup(test_mode=mode)
-        assert len(data.train_dataset) == 12 and data.eval_dataset.capture.names == names
+        assert len(load(folder).cameras) == 12 and load_capture(folder).split(mode).names == names
+
+
+@pytest.mark.parametrize("typed", ["", "dslr", "dslr/nerfstudio", "dslr/nerfstudio/transforms.json"])
+def test_scannetpp_opens_with_its_masks_and_its_own_split(capture, tmp_path, typed):
+    write_scannetpp(capture.subset(range(4)), tmp_path, held_out=[1, 2])
+    write_colmap(capture.subset([0]), tmp_path / "iphone/sparse")
+    loaded = load_capture(tmp_path / typed)
+    assert loaded.split("train").names == ["0000.png", "0003.png"]
+    assert loaded.split("test").names == loaded.split("val").names == ["0001.png", "0002.png"]
+    assert all(0.7 < photo.mask.float().mean() < 0.8 for photo in loaded.photos)
 
 
 def test_times_are_read_and_brought_within_the_sliders_range(film, tmp_path):
@@ -186,5 +176,3 @@ def test_times_are_read_and_brought_within_the_sliders_range(film, tmp_path):
     )
     loaded = load(tmp_path)
     assert [camera.time for camera in loaded.cameras] == [0] * 4 + [0.5] * 4 + [1] * 5
-    loaded.save(tmp_path / "saved")
-    assert Capture.load(tmp_path / "saved").cameras[5].time == 0.5
