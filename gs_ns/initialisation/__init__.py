@@ -1,25 +1,20 @@
-"""What a run starts from: its first Gaussians, which are called seeds, and its near plane."""
+"""What a run starts from: its first Gaussians, which are called seeds, its extent and its near plane."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 
 from gs_ns import budget
 from gs_ns.gaussians import Gaussians
 from gs_ns.initialisation import from_points
+from gs_ns.initialisation.lengths import near_plane, scene_extent
 from gs_ns.recipe import Recipe
-from ns_common.camera import centres
 from ns_common.capture import Capture
-from ns_common.capture.sparse_points import Points, find_sparse_points
+from ns_common.capture.sparse_points import find_sparse_points
 from ns_common.errors import UserError
 
-_NEAR = 0.04
-"""The near plane, in extents. It is the paper's 0.2 at the scale that COLMAP gives a scene."""
-_CLEARANCE_NEIGHBOUR = 10
-"""A camera's clearance is its distance from the sparse point of this rank, so that stray points do not count."""
 _DEPTH_MAPS = 48
 """The views for which Quark makes a depth map if the capture has no points, and the most otherwise."""
 _DEPTH_MAP_PIXELS = 80_000
@@ -34,23 +29,24 @@ _QUICK_DEPTH_MAP_PIXELS = 30_000
 
 def initialise(
     capture: Capture, recipe: Recipe, rng: np.random.Generator, device: torch.device, given: Gaussians | None
-) -> tuple[Gaussians, float]:
-    """Returns the seeds and the near plane. The seeds are those `given`, or else those that the recipe asks for."""
+) -> tuple[Gaussians, float, float]:
+    """Returns the seeds, the extent and the near plane. The seeds are those `given`, or else the recipe's."""
     if recipe.random_init:
         capture = replace(capture, points=capture.points[:0], point_colours=capture.point_colours[:0])
-    sparse_points = find_sparse_points(capture)
-    seeds = _seeds(capture, sparse_points, recipe, rng, device) if given is None else given
+    extent = scene_extent(capture)
+    near = near_plane(capture, extent)
+    seeds = _seeds(capture, extent, recipe, rng, device) if given is None else given
     max_count = min(recipe.max_gaussians or len(seeds), budget.what_fits(device))
     if len(seeds) > max_count:
         print(f"Starting from {max_count:,} of {len(seeds):,} seeds, which is what max-gaussians and the memory allow.")
         seeds = seeds[torch.from_numpy(np.sort(rng.permutation(len(seeds))[:max_count]))]
     if not len(seeds):
         raise UserError("There is no Gaussian to start from, or no memory for one.")
-    return seeds, _near_plane(capture, sparse_points)
+    return seeds, extent, near
 
 
 def _seeds(
-    capture: Capture, sparse_points: Points, recipe: Recipe, rng: np.random.Generator, device: torch.device
+    capture: Capture, extent: float, recipe: Recipe, rng: np.random.Generator, device: torch.device
 ) -> Gaussians:
     if recipe.init_splats is not None:
         from gs_ns.initialisation.from_file import load_seeds
@@ -60,8 +56,8 @@ def _seeds(
         return _from_depth_maps(capture, round(recipe.quark_seeds * budget.wanted(capture, recipe)), rng, device)
     points, colours = capture.points, capture.point_colours
     if not len(points):
-        points, colours = from_points.random_points(capture, sparse_points, recipe.num_random, rng)
-    return from_points.from_points(points, colours, capture.extent)
+        points, colours = from_points.random_points(capture, find_sparse_points(capture), recipe.num_random, rng)
+    return from_points.from_points(points, colours, extent)
 
 
 def _from_depth_maps(capture: Capture, count: int, rng: np.random.Generator, device: torch.device) -> Gaussians:
@@ -75,12 +71,3 @@ def _from_depth_maps(capture: Capture, count: int, rng: np.random.Generator, dev
         views = min(views, max(_FEWEST_QUICK_DEPTH_MAPS, len(capture.cameras) // _PHOTOS_PER_QUICK_DEPTH_MAP))
         pixels = _QUICK_DEPTH_MAP_PIXELS
     return from_quark.on_surfaces(from_quark.Synthesizer.of(capture, device), count, views, pixels, rng)
-
-
-def _near_plane(capture: Capture, sparse_points: Points) -> float:
-    """A share of the extent, but at most half of the cameras' usual clearance from the scene.
-
-    A long walk has a large extent, yet passes close to what it shows.
-    """
-    clearance = np.median(KDTree(sparse_points).query(centres(capture.cameras), [_CLEARANCE_NEIGHBOUR])[0])
-    return min(_NEAR * capture.extent, 0.5 * float(clearance))

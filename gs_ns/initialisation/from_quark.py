@@ -4,6 +4,7 @@ import numpy as np
 
 from gs_ns.gaussians import Gaussians
 from gs_ns.initialisation import from_points
+from gs_ns.initialisation.lengths import scene_extent
 from ns_common.capture import Capture
 from quark_ns.rendering.depth_maps import DepthMap, agreement, depth_maps, spread_views
 from quark_ns.rendering.synthesis import Synthesizer
@@ -31,7 +32,7 @@ def on_surfaces(synthesizer: Synthesizer, count: int, views: int, pixels: int, r
     sparse = slice(None, None, 1 + len(capture.points) // max(1, count))
     points = np.concatenate([points[chosen], capture.points[sparse]])
     colours = np.concatenate([colours[chosen], capture.point_colours[sparse]])
-    gaussians = from_points.from_points(points, colours, capture.extent, _OPACITY)
+    gaussians = from_points.from_points(points, colours, scene_extent(capture), _OPACITY)
     gaussians.log_scales.add_(np.log(_SHRINK))
     return gaussians
 

@@ -17,6 +17,7 @@ from gs_ns.training.adam import Trainable
 from gs_ns.training.density import Densification, Statistics
 from gs_ns.training.objective import Objective, ViewLoss
 from gs_ns.training.state import RunState, trained_cameras
+from ns_common.camera import centres
 from ns_common.capture import Capture
 from ns_common.errors import UserError
 from ns_common.native.workspace import Workspace
@@ -123,14 +124,14 @@ class SplatTraining:
     def _first_state(self, seeds: Gaussians | None) -> RunState:
         """The state before the first step. One process initialises it for all."""
         capture, recipe, rng = self.capture, self.recipe, self.plan.random(0)
-        gaussians, near = distributed.broadcast(lambda: initialise(capture, recipe, rng, self.device, seeds))
+        gaussians, extent, near = distributed.broadcast(lambda: initialise(capture, recipe, rng, self.device, seeds))
         gaussians = gaussians.map(lambda tensor: tensor.to(self.device))
         return RunState(
             steps_done=0,
             trainable=Trainable.fresh(gaussians),
             statistics=Statistics.empty(gaussians),
             corrections={},
-            extent=capture.extent,
+            extent=extent,
             near=near,
             antialiased=recipe.rasterize_mode == "antialiased",
             cameras=list(capture.cameras),
@@ -146,7 +147,8 @@ class SplatTraining:
         limit = self._memory_limit
         max_count = min(limit, budget.allowed_at(step, len(self.gaussians), self.capture, self.recipe))
         camera = self.capture.cameras[0].scaled(self.recipe.scale_at(step))
-        now = Densification(step, self.extent, max(camera.width, camera.height), max_count, self.plan.random(step))
+        positions, longer_side = centres(self.capture.cameras), max(camera.width, camera.height)
+        now = Densification(step, self.extent, positions, longer_side, max_count, self.plan.random(step))
         self.trainable = density.densify(self.trainable, self.statistics, now, self.recipe, self._workspace)
         self.statistics = Statistics.empty(self.gaussians)
         if not len(self.gaussians):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from gs_ns.gaussians import Gaussians
@@ -23,6 +24,12 @@ RESET_OPACITY = 0.01
 """An opacity reset caps every opacity here. Gaussians that the photos need recover, and the rest are pruned."""
 _RECOVERY_STEPS = 500
 """The steps that the opacities need to recover from a reset."""
+_EXTENT_PER_DISTANCE = 3.0
+"""Pruning by size takes the extent to be at least this many times a Gaussian's distance from the nearest camera.
+
+By default, then, a pruned Gaussian's standard deviation is over 0.3 of that distance, so that it would veil the view.
+Walls, floors and skies need Gaussians of over 0.1 of their distance, and a factor of 1 prunes those.
+"""
 _SHRINK_PER_SAMPLE = 0.8
 """A split into n samples divides their scales by n times this, which for two is the paper's φ = 1.6."""
 _LONG_AXIS_OFFSET = 1.0
@@ -86,6 +93,7 @@ class Densification:
     step: int
     extent: float
     """The length of which the recipe's size thresholds are shares."""
+    camera_centres: Float[np.ndarray, "cameras 3"]
     longer_side: int
     """The photos' longer side at this step, in pixels."""
     max_count: int
@@ -112,7 +120,7 @@ def densify(
 
     kept = gaussians.logit_opacities.sigmoid() >= recipe.cull_alpha_thresh
     if now.step > recipe.reset_every and not on_budget:
-        kept &= size.where(~splits, size / shrink) <= recipe.cull_scale_thresh * now.extent
+        kept &= ~_too_large(gaussians.means, size.where(~splits, size / shrink), recipe.cull_scale_thresh, now)
         kept &= splits | ~_wider_on_screen(statistics, recipe.cull_screen_size, now, recipe)
         if recipe.cull_screen_radius is not None:
             kept &= splits | (statistics.radius <= recipe.cull_screen_radius)
@@ -136,6 +144,20 @@ def densify(
         downhill = -F.normalize(result.mean.means[clones - 1], eps=1e-30)  # The parent comes just before its clone.
         result.gaussians.means[clones] += downhill * size[parents[clones], None]
     return result
+
+
+def _too_large(
+    means: Float[Tensor, "n 3"], size: Float[Tensor, " n"], share: float, now: Densification
+) -> Bool[Tensor, " n"]:
+    """Which Gaussians are large both beside the extent, which is the paper's test, and as the cameras see them.
+
+    The extent follows the cameras' spread, which says nothing of how large the Gaussians of a background must be.
+    """
+    large = ~(size <= share * now.extent)
+    rows = (large & means.isfinite().all(1)).nonzero()[:, 0]
+    distances = size.new_tensor(KDTree(now.camera_centres).query(means[rows].numpy(force=True))[0])
+    large[rows] = ~(size[rows] <= share * _EXTENT_PER_DISTANCE * distances)
+    return large
 
 
 def _wider_on_screen(

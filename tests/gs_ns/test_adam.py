@@ -1,3 +1,5 @@
+"""Adam's CPU kernel and its GPU branch, against PyTorch's own optimisers."""
+
 import numpy as np
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""Adaptive density control, on a few Gaussians at a time."""
+
 import math
 
 import numpy as np
@@ -17,8 +19,12 @@ EXTENT = 5.0
 QUAT = [1.0, 2.0, -1.0, 0.5]
 
 
-def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, count=1, max_count=10**6, **settings):
-    """Densifies `count` like Gaussians, seen by two views, whose moments are all 1. `size` is in extents."""
+def densified(
+    size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, distance=0.1, step=600, count=1, max_count=10**6, **settings
+):
+    """Densifies `count` like Gaussians, seen by two views, whose moments are all 1. `size`, and their `distance`
+    from the nearest camera, are in extents."""
+    cameras = np.array([[1, 2, 3 + distance * EXTENT], [1, 2, 1e3]])
     rows = [1.0, 2.0, 3.0], np.log(EXTENT * size * np.array([0.2, 1, 0.5])), QUAT, logit(opacity), [[0.1, 0.2, 0.3]]
     gaussians = Gaussians(*(torch.tensor(np.array([row] * count), dtype=torch.float32) for row in rows))
     ones = gaussians.map(torch.ones_like)
@@ -27,7 +33,7 @@ def densified(size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, step=600, coun
     return gaussians, densify(
         Trainable(gaussians, ones, ones),
         statistics,
-        Densification(step, EXTENT, 100, max_count, rng),
+        Densification(step, EXTENT, cameras, 100, max_count, rng),
         Recipe(**settings),
         Workspace(),
     )
@@ -72,6 +78,10 @@ def test_split_samples_follow_the_parents_covariance():
         ({"size": 0.11, "step": 3000}, 1),
         ({"size": 0.11, "step": 3100}, 0),
         ({"size": 0.09, "step": 3100}, 1),
+        ({"size": 2.9, "step": 3100, "distance": 10}, 1),
+        ({"size": 3.1, "step": 3100, "distance": 10}, 0),
+        ({"size": 0.09, "step": 3100, "distance": 0}, 1),
+        ({"size": np.nan, "step": 3100}, 0),
         ({"size": 0.15, "step": 3100, "gradient": 1.0}, 2),
         ({"radius": 21.0, "step": 3100}, 1),
         ({"radius": 21.0, "step": 3100, "cull_screen_radius": 20}, 0),
@@ -124,7 +134,10 @@ def test_a_budget_goes_first_to_what_more_views_see(densification, grown):
     gaussians.sh[:, 0, 0] = torch.arange(2)
     views = torch.tensor([1.0, 9.0])
     statistics = Statistics(torch.tensor([2.0, 1.0]) * views, views, views)
-    now, recipe = Densification(600, EXTENT, 100, 3, np.random.default_rng(0)), Recipe(densification=densification)
+    now, recipe = (
+        Densification(600, EXTENT, np.zeros((1, 3)), 100, 3, np.random.default_rng(0)),
+        Recipe(densification=densification),
+    )
     after = densify(Trainable.fresh(gaussians), statistics, now, recipe, Workspace())
     assert after.gaussians.sh[:, 0, 0].tolist() == grown
 

@@ -16,7 +16,7 @@ from gs_ns.formats import FORMATS, save_splats
 from gs_ns.raster import render
 from gs_ns.recipe import FAST_RECIPE, PoseRefinement, Recipe
 from gs_ns.splats import Splats
-from gs_ns.training import SplatTraining
+from gs_ns.training import SplatTraining, objective
 from gs_ns.training.corrections import colours
 from gs_ns.training.objective import depth_error, ratio_gradient
 from ns_common.camera import centres
@@ -27,7 +27,7 @@ from ns_common.procedural.courtyard import courtyard
 from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK, Rendering
 from ns_common.training import Plan
-from tests.gs_ns.test_training import trained
+from tests.support.splat_training import trained
 
 FAST = replace(FAST_RECIPE, max_gaussians=8000)
 
@@ -51,9 +51,12 @@ def test_the_fast_preset_beats_the_papers_in_as_many_steps_and_keeps_its_budget(
 
 
 @pytest.mark.parametrize("steps", [1, 7, 150])
-def test_a_fast_run_of_any_length_ends_at_full_size_with_all_its_harmonics(split, steps):
+def test_a_fast_run_of_any_length_grows_to_full_size_and_all_its_harmonics(split, steps, monkeypatch):
+    widths, draw = [], objective.render_with_backward
+    monkeypatch.setattr(objective, "render_with_backward", lambda *given: widths.append(given[1].width) or draw(*given))
     training = trained(split[0], FAST, steps)
-    assert training.recipe.scale_at(steps) == 1 and training.gaussians.sh_degree == min(3, steps)
+    assert widths == sorted(widths) and widths[-1] == 112 and (steps < 150 or set(widths) == {56, 67, 79, 94, 112})
+    assert training.gaussians.sh_degree == min(3, steps)
     assert training.recipe.stop_split_at <= steps and score(training, *split[1:]) > 17
 
 

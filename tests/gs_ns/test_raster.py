@@ -1,3 +1,5 @@
+"""The CPU rasterizer, against a float64 reference that autograd differentiates."""
+
 import inspect
 import os
 import subprocess

@@ -1,3 +1,5 @@
+"""The paper's training: its schedule, its seeds, and that it learns."""
+
 import io
 from dataclasses import replace
 
@@ -17,17 +19,11 @@ from ns_common.image.metrics import psnr
 from ns_common.procedural.courtyard import photograph
 from ns_common.rendering import BLACK
 from ns_common.training import Plan
+from tests.support.splat_training import trained
 
 QUICK = Recipe(warmup_length=20, refine_every=20, reset_alpha_every=2, sh_degree_interval=15, densify_grad_thresh=2e-3)
 SPARSE = Recipe(densify_grad_thresh=0.05, cull_scale_thresh=10)
 """The default schedule, with thresholds that suit a scene of 16×12 pixels."""
-
-
-def trained(capture, recipe, steps, until=None, state=None):
-    training = SplatTraining(capture, recipe, Plan(steps), state=state)
-    while training.steps_done < (until or steps):
-        training.step()
-    return training
 
 
 @pytest.fixture(scope="module")
