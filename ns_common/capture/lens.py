@@ -149,7 +149,7 @@ class _Key:
 
 @lru_cache(_KEPT_FITS)
 def _pinhole_matrix(key: _Key) -> Float[np.ndarray, "3 3"]:
-    own, coefficients, model = np.array(key.matrix), np.array(key.lens.coefficients), key.lens.model
+    own, coefficients, model = np.array(key.matrix), np.array(key.lens.coefficients, float), key.lens.model
     if model == FISHEYE:
         fit = cv2.fisheye.estimateNewCameraMatrixForUndistortRectify(own, coefficients, key.size, np.eye(3), balance=0)
     elif model == RATIONAL:
@@ -167,7 +167,7 @@ def _maps(key: _Key) -> tuple[Coordinates, Coordinates, Bool[np.ndarray, "height
     own, pinhole, model = np.array(key.matrix), _pinhole_matrix(key), key.lens.model
     if model in (FISHEYE, RATIONAL):
         build = cv2.fisheye.initUndistortRectifyMap if model == FISHEYE else cv2.initUndistortRectifyMap
-        x, y = build(own, np.array(key.lens.coefficients), np.eye(3), pinhole, key.size, cv2.CV_32FC1)
+        x, y = build(own, np.array(key.lens.coefficients, float), np.eye(3), pinhole, key.size, cv2.CV_32FC1)
     else:
         x, y = _colmap_maps(key, pinhole)
     if not key.crop:
