@@ -13,6 +13,8 @@ Pair = tuple[int, int]
 
 _SEQUENTIAL_OFFSETS = 1, 2, 3, 5, 8
 """Each image is matched to those this many places later. The far ones give wide baselines."""
+_DISTANT_PER_OFFSET = 8
+"""Distant pairs start this many times within their own offset, so that all of them add one pair for each image."""
 _RETRIEVED = 3
 """Each image is matched to this many of the most similar, which closes loops."""
 _RETRIEVED_ELSEWHERE = 2
@@ -37,6 +39,14 @@ class PairSelector:
         count = len(self._descriptors)
         pairs = {(index, index + offset) for offset in _SEQUENTIAL_OFFSETS for index in range(count - offset)}
         return pairs | self._retrieved(range(count), _RETRIEVED, _RETRIEVED_ELSEWHERE)
+
+    def distant(self) -> set[Pair]:
+        """Returns pairs that are ever further apart in sequence, for a camera that moves little between images."""
+        count, offset, pairs = len(self._descriptors), 2 * _SEQUENTIAL_OFFSETS[-1], set()
+        while offset < count:
+            pairs |= {(index, index + offset) for index in range(0, count - offset, offset // _DISTANT_PER_OFFSET)}
+            offset *= 2
+        return pairs
 
     def retry(self, unplaced: list[int]) -> set[Pair]:
         """Returns many more pairs for the images that the initial ones did not place."""

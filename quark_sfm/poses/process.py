@@ -24,8 +24,8 @@ from quark_sfm.poses.strategy import find_poses
 
 _CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
 """The child's program. It takes this process's import path, so that both run the same code."""
-_DISK_ERRORS = "disk is full", "disk I/O error", "unable to open database file", "No space left"
-"""What SQLite and the C library say when a write fails."""
+_DISK_ERRORS = "disk is full", "disk I/O error", "No registered database factory succeeded", "No space left"
+"""What SQLite, COLMAP and the C library say when the database cannot be written or cannot be created."""
 
 
 def find_poses_in_child(images: list[InputImage], folder: Path, scratch: Path, threads: int) -> SparseModel:

@@ -42,7 +42,11 @@ def find_poses(images: list[InputImage], folder: Path, scratch: Path, threads: i
     workspace, selector = Workspace(images, folder, scratch, threads, report), PairSelector(images, folder)
     workspace.extract_features()
     workspace.match(pairs := selector.initial())
-    found_parallax = _capture_parallax(workspace, pairs)
+    found_parallax = _capture_parallax(workspace, pairs, default=np.inf)
+    if found_parallax < _LITTLE_PARALLAX:  # The camera may only have moved slowly.
+        workspace.match(distant := selector.distant() - pairs)
+        pairs |= distant
+        found_parallax = max(found_parallax, _capture_parallax(workspace, distant, default=0))
     if found_parallax < _NO_PARALLAX:
         raise UserError(_PANORAMA)
 
@@ -57,8 +61,8 @@ def find_poses(images: list[InputImage], folder: Path, scratch: Path, threads: i
     return model
 
 
-def _capture_parallax(workspace: Workspace, pairs: set[Pair]) -> float:
-    """Returns the parallax of the pairs that have the most. It is infinite if too few match to tell."""
+def _capture_parallax(workspace: Workspace, pairs: set[Pair], default: float) -> float:
+    """Returns the parallax of the pairs that have the most, or `default` if too few match to tell."""
     sample = np.random.default_rng(0).permutation(sorted(pairs))[:_SAMPLED_PAIRS]
     values = [parallax(matches) for matches in workspace.verified_matches(sample.tolist())]
-    return float(np.quantile(values, _PARALLAX_QUANTILE)) if len(values) >= MIN_IMAGES - 1 else np.inf
+    return float(np.quantile(values, _PARALLAX_QUANTILE)) if len(values) >= MIN_IMAGES - 1 else default

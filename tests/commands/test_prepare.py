@@ -119,7 +119,7 @@ def test_a_failure_says_what_to_shoot_differently_and_leaves_nothing(in_process,
     assert list(tmp_path.iterdir()) == [source]
 
 
-@pytest.mark.parametrize("room", [20_000, 300_000], ids=["while photos are copied", "while COLMAP runs"])
+@pytest.mark.parametrize("room", [20_000, 90_000, 300_000], ids=["copying", "creating the database", "filling it"])
 def test_a_full_disk_is_reported_in_one_line_and_leaves_nothing(in_process, tmp_path, capfd, room):
     source = save_photos(tmp_path / "photos", walk()[1])
     with full_disk(room), pytest.raises(SystemExit, match=r"^Error: Cannot write .*out: .*(too large|disk).*\.$"):

@@ -1,12 +1,16 @@
 """The parts of structure from motion: features, pairs and parallax."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pycolmap
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from quark_sfm.inputs.images import CameraPrior, InputImage
+from quark_sfm.poses import strategy
 from quark_sfm.poses.colmap import Workspace
+from quark_sfm.poses.model import SparseModel
 from quark_sfm.poses.pairs import PairSelector
 from quark_sfm.poses.parallax import Matches, parallax
 from tests.support.raw_inputs import read_images, walk
@@ -49,3 +53,21 @@ def test_turning_gives_no_parallax_but_moving_past_a_flat_subject_does():
 
     assert parallax_of(Rotation.from_euler("yx", (-15, 4), degrees=True).apply(wall)) < 0.001
     assert parallax_of(wall - (0.8, 0, 0)) > 0.005
+
+
+def test_a_camera_that_moves_slowly_is_not_taken_for_one_that_turns_on_the_spot(tmp_path, monkeypatch):
+    """The matches are exact projections, because COLMAP would be slow on so many frames."""
+    camera, points = CameraPrior(800, 600), np.random.default_rng(0).uniform((-1, -1, 3), (1, 1, 5), (20, 3))
+    images = [InputImage(f"{index}.png", "", camera) for index in range(100)]
+    for index, image in enumerate(images):
+        Image.fromarray(np.arange(index, index + 144, dtype=np.uint8).reshape(12, 12) % 128).save(tmp_path / image.name)
+
+    def pixels(index):
+        return (points[:, :2] - (0.003 * index, 0)) / points[:, 2:] * 700 + (400, 300)
+
+    workspace = Mock(spec=Workspace)
+    workspace.verified_matches = lambda pairs: [Matches(camera, camera, *map(pixels, pair)) for pair in pairs]
+    workspace.reconstruct.return_value = model = SparseModel(dict.fromkeys(image.name for image in images))
+    monkeypatch.setattr(strategy, "Workspace", lambda *_: workspace)
+    assert parallax(Matches(camera, camera, pixels(0), pixels(8))) < 0.002
+    assert strategy.find_poses(images, tmp_path, tmp_path, 1, lambda *_: None) is model
