@@ -39,7 +39,7 @@ def read(path: Path) -> StoredSplats:
     if "chunk" in file:
         return StoredSplats(Splats(compressed_ply.decode(file), antialiased), axes)
     vertices = file["vertex"].data
-    if not {"opacity", "opacity_linear"} & set(vertices.dtype.names):
+    if not {"opacity", "opacity_linear"} & set(_properties(vertices)):
         raise UserError(f"{path} holds points or a mesh, not splats: its vertices have no opacity.")
     means, offset = _positions(vertices)
     quats = _columns(vertices, _numbered("rot", 4))
@@ -84,6 +84,10 @@ def _numbered(name: str, count: int) -> list[str]:
     return [f"{name}_{index}" for index in range(count)]
 
 
+def _properties(vertices: np.ndarray) -> tuple[str, ...]:
+    return vertices.dtype.names or ()
+
+
 def _columns(vertices: np.ndarray, names: list[str]) -> Float[np.ndarray, "n columns"]:
     return structured_to_unstructured(vertices[names], np.float32) if names else np.zeros((len(vertices), 0))
 
@@ -100,7 +104,7 @@ def _positions(vertices: np.ndarray) -> tuple[Float[np.ndarray, "n 3"], Offset]:
 
 def _log_scales(vertices: np.ndarray) -> Float[np.ndarray, "n 3"]:
     """2D Gaussian Splatting stores only two, since its Gaussians are discs."""
-    if "scale_2" in vertices.dtype.names:
+    if "scale_2" in _properties(vertices):
         return _columns(vertices, _numbered("scale", 3))
     in_plane = _columns(vertices, _numbered("scale", 2))
     return np.column_stack([in_plane, in_plane.min(1) + math.log(_SURFEL_THICKNESS)])
@@ -108,14 +112,14 @@ def _log_scales(vertices: np.ndarray) -> Float[np.ndarray, "n 3"]:
 
 def _logit_opacities(vertices: np.ndarray) -> Float[np.ndarray, " n"]:
     """splat-transform's `opacity_linear` is the opacity itself. It passes 1 where Gaussians have been merged."""
-    if "opacity_linear" in vertices.dtype.names:
+    if "opacity_linear" in _properties(vertices):
         return logit(vertices["opacity_linear"].clip(0, 1))
     return vertices["opacity"]
 
 
 def _sh(vertices: np.ndarray) -> Float[np.ndarray, "n coefficients 3"]:
     """`ns-export --ply-color-mode rgb` stores a colour in bytes in place of the harmonics."""
-    names = vertices.dtype.names
+    names = _properties(vertices)
     if "f_dc_0" not in names and "red" in names:
         return (_columns(vertices, ["red", "green", "blue"])[:, None] / 255 - 0.5) / SH_DC
     count = sum(name.startswith("f_rest_") for name in names)

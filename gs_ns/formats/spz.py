@@ -51,7 +51,7 @@ _SMALLEST_LOG_SCALE = -10
 _SH_STEPS = 2.0 ** torch.arange(-7, -2)
 """The steps to which harmonics may be rounded. The first is the format's own; coarser ones compress better."""
 _BITS_PER_COEFFICIENT = 2.15
-"""The entropy to which harmonics are rounded. It makes a file about a tenth the size of the PLY."""
+"""The entropy to which harmonics are rounded. It keeps a file under an eighth of the size of the PLY."""
 
 
 class _Header(NamedTuple):
