@@ -9,6 +9,7 @@ class UserError(Exception):
 
 
 def require_within(settings: object, low: float, high: float, *names: str) -> None:
+    """Refuses any named setting that is outside the bounds, calling it by its flag. None passes."""
     for name in names:
         value = getattr(settings, name)
         if value is not None and not low <= value <= high:
@@ -17,7 +18,7 @@ def require_within(settings: object, low: float, high: float, *names: str) -> No
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
-    """The first few names, for a message."""
+    """Joins the first few names, for a message."""
     return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
 
 

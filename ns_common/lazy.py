@@ -7,7 +7,7 @@ Item = TypeVar("Item")
 
 
 class LazySequence(Sequence[Item]):
-    """It keeps no item. Whether one is made again is up to `make`."""
+    """A sequence that calls `make` with an index whenever an item is asked for. It keeps no item itself."""
 
     def __init__(self, count: int, make: Callable[[int], Item]) -> None:
         self._indices, self._make = range(count), make

@@ -1,4 +1,4 @@
-"""Checking that a capture's points lie in the same coordinates as its cameras."""
+"""Checking that a capture's cameras are possible, and that its sparse points lie in the same coordinates."""
 
 from pathlib import Path
 
@@ -12,15 +12,28 @@ from ns_common.capture.sparse_points import triangulate
 from ns_common.errors import UserError
 from ns_common.limits import require_at_most
 
+_SINGULAR = 1e-6
+"""A pose is singular if its rotation's determinant is at most this share of the cube of its largest entry."""
 _ENOUGH = 50
-_SAMPLE, _VIEWS = 200_000, 8
+"""Fewer points than this are no evidence either way."""
+_MOST_POINTS = 200_000
+"""A larger cloud is thinned to about so many points, so that the check stays quick."""
+_FEW_POINTS = 2000
+"""So many points are enough to find whether any is seen, or how far apart they lie."""
+_VIEWS = 8
+"""The points' colours are compared with up to so many photos."""
 _SURE_CORRELATION = 0.5
+"""Points whose brightness correlates better than this with the photos' must be in the right place."""
 _LEAST_MATCHED = 0.2
+"""More than this share of the triangulated features must have a point near them. Many features are false matches."""
+_REACH = 0.01, 0.1
+"""A point is near a feature within twice the points' spacing, kept between these shares of the scene's depth."""
 
 
 def check_camera(camera: Camera, lens: Lens, photo: Path) -> None:
+    """Refuses a camera or a lens with which nothing could be drawn."""
     axes = camera.pose[:3, :3]
-    if not np.isfinite(camera.pose).all() or abs(np.linalg.det(axes)) <= 1e-6 * np.abs(axes).max() ** 3:
+    if not np.isfinite(camera.pose).all() or abs(np.linalg.det(axes)) <= _SINGULAR * np.abs(axes).max() ** 3:
         raise UserError(f"The pose of {photo} is singular or not finite.")
     if not (np.isfinite(camera.intrinsics).all() and min(camera.fx, camera.fy, camera.width, camera.height) > 0):
         raise UserError(f"The camera of {photo} has no usable focal length, principal point or size.")
@@ -30,13 +43,16 @@ def check_camera(camera: Camera, lens: Lens, photo: Path) -> None:
 
 
 def check_points(capture: Capture, where: Path) -> None:
-    """Points that have the photos' colours pass at once. Others must lie near features matched between photos."""
-    stride = 1 + len(capture.points) // _SAMPLE
+    """Refuses sparse points that are in other coordinates than the cameras.
+
+    Points that have the photos' colours pass at once. Others must lie near features matched between the photos.
+    """
+    stride = 1 + len(capture.points) // _MOST_POINTS
     points, colours = capture.points[::stride].astype(np.float64), capture.point_colours[::stride]
     if len(points) < _ENOUGH:
         return
     views = range(0, len(capture.cameras), 1 + len(capture.cameras) // _VIEWS)
-    if not any(camera.depths_in_view(points[:: 1 + len(points) // 2000]).any() for camera in capture.cameras):
+    if not any(camera.depths_in_view(points[:: 1 + len(points) // _FEW_POINTS]).any() for camera in capture.cameras):
         cause = "no camera sees them"
     elif np.median([_correlation(capture, view, points, colours) for view in views]) > _SURE_CORRELATION or _lie_near(
         points, triangulate(capture), centres(capture.cameras)
@@ -51,6 +67,7 @@ def check_points(capture: Capture, where: Path) -> None:
 
 
 def _correlation(capture: Capture, view: int, points: np.ndarray, colours: np.ndarray) -> float:
+    """Correlates the points' brightness with that of the pixels on which they fall in one photo."""
     camera = capture.cameras[view]
     seen = camera.depths_in_view(points) > 0
     x, y, _ = camera.project(points[seen]).astype(int)
@@ -58,10 +75,11 @@ def _correlation(capture: Capture, view: int, points: np.ndarray, colours: np.nd
     return float(np.corrcoef(pair)[0, 1]) if seen.sum() >= _ENOUGH and pair.std(1).min() > 0 else 0.0
 
 
-def _lie_near(points: np.ndarray, features: np.ndarray, eyes: np.ndarray) -> bool:
+def _lie_near(points: np.ndarray, features: np.ndarray, camera_centres: np.ndarray) -> bool:
+    """Says whether enough of the triangulated features have a point near them, or there are too few to tell."""
     if len(features) < _ENOUGH:
         return True
-    tree, depth = cKDTree(points), np.median(cKDTree(eyes).query(features)[0])
-    spacing = np.median(tree.query(points[:: 1 + len(points) // 2000], k=2)[0][:, 1])
-    reach = np.clip(2 * spacing, 0.01 * depth, 0.1 * depth)
+    tree, depth = cKDTree(points), np.median(cKDTree(camera_centres).query(features)[0])
+    spacing = np.median(tree.query(points[:: 1 + len(points) // _FEW_POINTS], k=2)[0][:, 1])
+    reach = np.clip(2 * spacing, _REACH[0] * depth, _REACH[1] * depth)
     return bool((tree.query(features)[0] < reach).mean() > _LEAST_MATCHED)

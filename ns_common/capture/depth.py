@@ -1,4 +1,4 @@
-"""Depth images, such as a phone's LiDAR saves."""
+"""Reading and checking depth images, such as a phone's LiDAR saves."""
 
 from pathlib import Path
 
@@ -11,10 +11,15 @@ from ns_common.capture.photo_files import opened
 from ns_common.errors import UserError
 
 _UNITS_APART = 3.0
+"""Depths that differ from the points' by this factor are in another unit. Feet and metres are the nearest pair."""
+_SHAPE_TOLERANCE = 0.03
+"""A depth image's aspect ratio may differ from its photo's by this share, since sensors' grids are coarse."""
+_COMPARED_POINTS = 5000
+"""About so many sparse points are compared with each depth image."""
 
 
 def read_depth(path: Path, camera: Camera) -> Float[np.ndarray, "rows columns"]:
-    """In the file's units, with 0 where nothing was measured."""
+    """Reads z-depths in the file's own units, with 0 where nothing was measured."""
     if path.suffix.lower() == ".npy":
         try:
             values = np.load(path, mmap_mode="r").squeeze()
@@ -25,7 +30,7 @@ def read_depth(path: Path, camera: Camera) -> Float[np.ndarray, "rows columns"]:
             values = np.asarray(image)
     if values.ndim != 2 or values.dtype == np.uint8:
         raise UserError(f"{path} is a picture of depth. Depth needs one channel of 16 bits or of floats.")
-    if abs(values.shape[1] * camera.height / (values.shape[0] * camera.width) - 1) > 0.03:
+    if abs(values.shape[1] * camera.height / (values.shape[0] * camera.width) - 1) > _SHAPE_TOLERANCE:
         raise UserError(
             f"{path} is {values.shape[1]}×{values.shape[0]}, but its camera is {camera.width}×{camera.height}."
         )
@@ -33,10 +38,10 @@ def read_depth(path: Path, camera: Camera) -> Float[np.ndarray, "rows columns"]:
 
 
 def check_depths(capture: Capture) -> None:
-    """Reads them all, and sees that they are in the units of the poses."""
+    """Reads every depth image, and refuses them if they are not in the units of the poses."""
     if not capture.depths:
         raise UserError("depth-loss-mult needs depth images, and no frame of this capture has a depth_file_path.")
-    ratios, points = [], capture.points[:: 1 + len(capture.points) // 5000]
+    ratios, points = [], capture.points[:: 1 + len(capture.points) // _COMPARED_POINTS]
     for camera, depth in zip(capture.cameras, capture.depths, strict=True):
         if depth is not None:
             grid = camera.resized(depth.shape[1], depth.shape[0])

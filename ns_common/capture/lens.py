@@ -36,7 +36,7 @@ _LEAST_RESOLUTION = {RATIONAL: 0.5, FISHEYE: 0.75}
 """OpenCV shortens the focal length until the whole field of view fits. It may go down to this share of the lens's own.
 
 A fisheye's share falls towards 0 as its field nears 180°. The limit leaves ScanNet++'s, at 0.79, as OpenCV fits it.
-Other lenses fall under their limit only when OpenCV has failed to invert their polynomial.
+Other lenses' limit is lower, to catch little but OpenCV's failures to invert their polynomial.
 """
 _HALF_PIXEL = np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
 """OpenCV puts pixel centres at whole numbers, so its intrinsic matrix is ours less this."""

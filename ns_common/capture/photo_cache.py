@@ -10,23 +10,26 @@ from ns_common.capture.photo import Photo
 
 
 class PhotoCache:
-    """The photo that has gone unused the longest makes room."""
+    """Holds up to `budget` bytes of photos, and drops the least recently used. Threads may share it."""
 
     _filling: ClassVar[WeakSet["PhotoCache"]] = WeakSet()
+    """These caches have more photos to read than they can hold."""
 
     def __init__(self, budget: float) -> None:
         self.budget, self._held, self._lock = budget, 0, Lock()
         self._photos: OrderedDict[Hashable, Photo] = OrderedDict()
 
     def will_fill(self) -> None:
+        """Declares that the whole budget will be used, so that `bytes_to_come` sets it aside."""
         self._filling.add(self)
 
     @classmethod
     def bytes_to_come(cls) -> int:
-        """What this process's caches are sure to take yet."""
+        """Gives the memory that this process's caches have not taken yet, but are sure to."""
         return round(sum(cache.budget - cache._held for cache in cls._filling))
 
     def get(self, key: Hashable, read: Callable[[], Photo]) -> Photo:
+        """Gives the photo that is held under `key`, or else the one that `read` makes."""
         with self._lock:
             if key in self._photos:
                 self._photos.move_to_end(key)

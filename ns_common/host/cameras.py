@@ -12,6 +12,7 @@ from ns_common.errors import UserError
 
 
 def from_nerfstudio(cameras: Cameras) -> list[Camera]:
+    """Converts poses and intrinsics. Distortion is left to `lenses_of`."""
     poses = cameras.camera_to_worlds.reshape(-1, 3, 4).numpy(force=True)
     columns = (cameras.fx, cameras.fy, cameras.cx, cameras.cy, cameras.width, cameras.height, cameras.times)
     return [
@@ -21,6 +22,8 @@ def from_nerfstudio(cameras: Cameras) -> list[Camera]:
 
 
 def to_nerfstudio(cameras: Sequence[Camera]) -> Cameras:
+    """Converts pinhole cameras, rounding their numbers to 32 bits."""
+
     def column(name: str) -> torch.Tensor:
         return torch.tensor([[getattr(camera, name)] for camera in cameras])
 

@@ -17,12 +17,15 @@ from ns_common.native.workspace import Workspace
 from ns_common.rendering import Colour
 
 _BAND = 16
+"""One job takes so many rows. Their windows overlap, so most of what it reads is already in the cache."""
 _TO_UNIT = np.float32(1 / 255)
+"""This takes a byte to a colour from 0 to 1, in 32 bits so that the kernel's arithmetic stays in them."""
 
 
 def fused(
     image: Image, photo: Photo, background: Colour, ssim_weight: float, workspace: Workspace
 ) -> tuple[Tensor, Image]:
+    """Computes the loss and its gradient. The gradient lives in `workspace`, until the next call."""
     _, height, width = image.shape
     if photo.pixels.shape[:2] != (height, width):
         raise ValueError(f"The image is {width}×{height}, but the photo's shape is {tuple(photo.pixels.shape)}.")
@@ -41,7 +44,7 @@ def fused(
     _compare(bands, x, y, weights, lines, partials, sums)
 
     gradient = workspace.array("loss_gradient", 3, height, width)
-    _spread(bands, x, y, weights, partials, lines, (1 - ssim_weight) / count, ssim_weight / count, gradient)
+    _backward(bands, x, y, weights, partials, lines, (1 - ssim_weight) / count, ssim_weight / count, gradient)
     l1, similarity = sums.sum(0) / count
     return torch.tensor((1 - ssim_weight) * l1 + ssim_weight * (1 - similarity)), torch.from_numpy(gradient)
 
@@ -53,11 +56,13 @@ def _rows(band: int, weights: np.ndarray) -> range:
 
 @inline
 def _taps(row: int, weights: np.ndarray) -> range:
+    """Gives the window's offsets from this row that stay inside the image."""
     return range(max(-SSIM_RADIUS, -row), min(SSIM_RADIUS + 1, len(weights) - row))
 
 
 @inline
-def _along(line: np.ndarray, column: int) -> Vec:
+def _blurred_along(line: np.ndarray, column: int) -> Vec:
+    """Blurs a padded line, for the vector of pixels that starts at `column`."""
     total = load(line, LANES + column) * SSIM_WINDOW[SSIM_RADIUS]
     for tap in range(1, SSIM_RADIUS + 1):
         total += (load(line, LANES + column - tap) + load(line, LANES + column + tap)) * SSIM_WINDOW[SSIM_RADIUS + tap]
@@ -74,19 +79,20 @@ def _prepare(
     x: np.ndarray,
     y: np.ndarray,
 ) -> None:
+    """Writes the masked image to `x`, and the masked photo, over the background, to `y`."""
     _, width, channels = pixels.shape
     for row in _rows(band, weights):
         for channel in range(3):
-            drawn, taken, weight = x[channel, row], y[channel, row], weights[row]
+            rendered, target, weight = x[channel, row], y[channel, row], weights[row]
             for column in range(width):
-                drawn[column] = image[channel, row, column] * weight[column]
+                rendered[column] = image[channel, row, column] * weight[column]
             for column in range(width):
                 value = pixels[row, column, channel] * _TO_UNIT
                 if channels == 4:
                     value = background[channel] + (value - background[channel]) * (pixels[row, column, 3] * _TO_UNIT)
-                taken[column] = value * weight[column]
-            drawn[width:] = 0
-            taken[width:] = 0
+                target[column] = value * weight[column]
+            rendered[width:] = 0
+            target[width:] = 0
 
 
 @parallel
@@ -116,25 +122,27 @@ def _compare(
                     store(line[index], LANES + column, value)
             for column in range(0, padded, LANES):
                 at = row * padded + column
-                mean_x, mean_y = _along(line[0], column), _along(line[1], column)
-                cross, own = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
-                light, structure = 2.0 * cross + SSIM_C1, 2.0 * (_along(line[3], column) - cross) + SSIM_C2
-                by_light, by_structure = 1.0 / (own + SSIM_C1), 1.0 / (_along(line[2], column) - own + SSIM_C2)
-                scale = load(weights, at) * by_light * by_structure
-                value = light * structure * scale
+                mean_x, mean_y = _blurred_along(line[0], column), _blurred_along(line[1], column)
+                mean_product, mean_squares = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
+                luminance = 2.0 * mean_product + SSIM_C1
+                structure = 2.0 * (_blurred_along(line[3], column) - mean_product) + SSIM_C2
+                per_luminance = 1.0 / (mean_squares + SSIM_C1)
+                per_structure = 1.0 / (_blurred_along(line[2], column) - mean_squares + SSIM_C2)
+                scale = load(weights, at) * per_luminance * per_structure
+                value = luminance * structure * scale
                 similarity += value
                 l1 += abs(load(x[channel], at) - load(y[channel], at))
-                by_mean = mean_y * (structure - light) * scale - mean_x * value * (by_light - by_structure)
-                store(partials[channel, 0], at, 2.0 * by_mean)
-                store(partials[channel, 1], at, -value * by_structure)
-                store(partials[channel, 2], at, 2.0 * light * scale)
+                d_mean = mean_y * (structure - luminance) * scale - mean_x * value * (per_luminance - per_structure)
+                store(partials[channel, 0], at, 2.0 * d_mean)
+                store(partials[channel, 1], at, -value * per_structure)
+                store(partials[channel, 2], at, 2.0 * luminance * scale)
     totals = stack(np.float32, 1, LANES)
     store_sums(totals, 0, (l1, similarity))
     sums[band, 0], sums[band, 1] = totals[0, 0], totals[0, 1]
 
 
 @parallel
-def _spread(
+def _backward(
     band: int,
     x: np.ndarray,
     y: np.ndarray,
@@ -150,18 +158,22 @@ def _spread(
     for channel in range(3):
         for row in _rows(band, weights):
             for column in range(0, padded, LANES):
-                by_mean = by_square = by_product = fill(0.0)
+                d_mean = d_square = d_product = fill(0.0)
                 for tap in _taps(row, weights):
                     at, weight = (row + tap) * padded + column, SSIM_WINDOW[SSIM_RADIUS + tap]
-                    by_mean += load(partials[channel, 0], at) * weight
-                    by_square += load(partials[channel, 1], at) * weight
-                    by_product += load(partials[channel, 2], at) * weight
-                for index, value in (0, by_mean), (1, by_square), (2, by_product):
+                    d_mean += load(partials[channel, 0], at) * weight
+                    d_square += load(partials[channel, 1], at) * weight
+                    d_product += load(partials[channel, 2], at) * weight
+                for index, value in (0, d_mean), (1, d_square), (2, d_product):
                     store(line[index], LANES + column, value)
             for column in range(0, padded, LANES):
                 at = row * padded + column
                 a, b = load(x[channel], at), load(y[channel], at)
-                d_ssim = _along(line[0], column) + 2.0 * a * _along(line[1], column) + b * _along(line[2], column)
+                d_ssim = (
+                    _blurred_along(line[0], column)
+                    + 2.0 * a * _blurred_along(line[1], column)
+                    + b * _blurred_along(line[2], column)
+                )
                 d_l1 = where(a > b, l1_scale, where(a < b, -l1_scale, 0.0))
                 value = (d_l1 - ssim_scale * d_ssim) * load(weights, at)
                 store_first(gradient[channel], row * width + column, width - column, value)

@@ -1,1 +1,1 @@
-"""Ray-traced scenes with known geometry, for the demo and the tests."""
+"""Ray-traced scenes with known geometry, for the demo, for training Quark, and for the tests."""

@@ -12,13 +12,21 @@ from ns_common.procedural import shapes
 from ns_common.procedural.shapes import BOX, CYLINDER, SPHERE, Material, solid
 from ns_common.procedural.tracer import trace
 
-_WALL, _TABLE_TOP = 4.5, 0.7
+_WALL = 4.5
+"""The walls stand so many metres from the table's centre, well behind the cameras."""
+_TABLE_TOP = 0.7
+"""The table's top is so many metres above the floor."""
+_FOCAL = 0.9
+"""The focal length is so many image widths, which is about a phone's."""
 _POINTS = 12_000
+"""The capture has at most so many sparse points, about as many as SfM finds in a small scene."""
 _SMOOTH = 0.03
-"""The largest relative step in depth at a pixel that may give a point."""
+"""A pixel gives a point only if depth changes by less than this share across it. On an edge it would float."""
 
 
 def courtyard(rng: np.random.Generator) -> np.ndarray:
+    """Builds the scene's table of solids. The objects' colours and sizes are random."""
+
     def glaze(hue: float, pattern: int) -> Material:
         return Material(pattern, rng.uniform(3, 5), colorsys.hsv_to_rgb(hue % 1, 0.92, 0.62), (0.8, 0.74, 0.6), 0.6)
 
@@ -49,28 +57,23 @@ def courtyard(rng: np.random.Generator) -> np.ndarray:
 
 
 def photograph(views: int = 56, width: int = 400, height: int = 300, turn: float = 1.0, seed: int = 0) -> Capture:
-    """Photos from `turn` of a wavy orbit. The points lie on surfaces that they show, as SfM's would."""
+    """Photographs the courtyard along a wavy orbit, of which `turn` is the share that is walked.
+
+    The sparse points lie on surfaces that the photos show, as SfM's would.
+    """
     rng = np.random.default_rng(seed)
     solids = courtyard(rng)
     cameras, photos, points, colours = [], [], [], []
     for angle in np.linspace(0, 2 * np.pi * turn, views, endpoint=False):
         radius = 2.7 + 0.2 * np.cos(3 * angle)
         eye = np.array([radius * np.cos(angle), radius * np.sin(angle), 1.85 + 0.3 * np.sin(5 * angle)])
-        camera = Camera(
-            look_at(eye, np.array([0, 0, _TABLE_TOP + 0.1])),
-            0.9 * width,
-            0.9 * width,
-            width / 2,
-            height / 2,
-            width,
-            height,
-        )
+        pose = look_at(eye, np.array([0, 0, _TABLE_TOP + 0.1]))
+        camera = Camera(pose, _FOCAL * width, _FOCAL * width, width / 2, height / 2, width, height)
         pixels, depth = trace(solids, camera)
         with np.errstate(invalid="ignore"):
             smooth = np.hypot(*np.gradient(depth)) < _SMOOTH * depth
-        y, x = rng.permutation(np.argwhere(smooth & np.isfinite(depth)))[
-            : min(_POINTS // views, width * height // 20)
-        ].T
+        count = min(_POINTS // views, width * height // 20)
+        y, x = rng.permutation(np.argwhere(smooth & np.isfinite(depth)))[:count].T
         cameras.append(camera)
         photos.append(Photo(torch.from_numpy(pixels)))
         points.append(camera.centre + depth[y, x, None] * camera.rays(np.stack([x, y], 1) + 0.5))

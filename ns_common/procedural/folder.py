@@ -9,6 +9,7 @@ from ns_common.layouts.writing import frame_entry, write_transforms
 
 
 def write_folder(capture: Capture, folder: Path) -> None:
+    """Writes the photos, a transforms.json and the sparse points. Masks and depth images are not written."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for name, photo in zip(capture.names, capture.photos, strict=True):
         Image.fromarray(photo.pixels.numpy()).save(folder / "images" / name, compress_level=1)

@@ -1,4 +1,4 @@
-"""Draws a table of solids: sunlight with shadows, light from the sky, and a highlight."""
+"""A ray tracer for a table of solids, with sunlight and shadows, light from the sky, and a highlight."""
 
 import math
 from itertools import product
@@ -16,17 +16,26 @@ from ns_common.procedural.textures import noise, texture
 Triple = tuple[float, float, float]
 
 _SUN = (0.48, 0.36, 0.8)
-_SUNLIGHT, _SKYLIGHT, _SKY = (1.0, 0.9, 0.72), (0.34, 0.4, 0.52), (0.42, 0.62, 0.95)
+"""This unit vector points at the sun, which is high enough to reach over walls."""
+_SUNLIGHT = (1.0, 0.9, 0.72)
+"""This is the sun's light on a surface that faces it, in linear RGB."""
+_SKYLIGHT = (0.34, 0.4, 0.52)
+"""This is the sky's light on a surface that faces up, in linear RGB. It keeps shadows from being black."""
+_SKY = (0.42, 0.62, 0.95)
+"""This is the sky's colour overhead, in linear RGB. It pales towards the horizon."""
 _SUBPIXELS = 2
+"""A pixel is the mean of so many samples along each axis, which smooths edges."""
 _TILE = 32
+"""One job traces a square of so many samples a side, against only the solids that may touch it."""
 _CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
+"""These are the corners of the box round a unit shape."""
 _NO_PICTURES = stack_pictures([])
 
 
 def trace(
     solids: np.ndarray, camera: Camera, pictures: Pictures = _NO_PICTURES, shadows: bool = True
 ) -> tuple[UInt8[np.ndarray, "height width 3"], Float[np.ndarray, "height width"]]:
-    """The photo and its z-depth, which is infinite where a pixel holds any sky."""
+    """Gives the photo and its z-depth, which is infinite where a pixel holds any sky."""
     fine = camera.scaled(_SUBPIXELS)
     tiles, members = np.nonzero(_tiles_touched(solids, fine))
     count = jobs_for(fine.height, _TILE) * jobs_for(fine.width, _TILE)
@@ -39,7 +48,7 @@ def trace(
 
 
 def _tiles_touched(solids: np.ndarray, camera: Camera) -> Bool[np.ndarray, "tiles solids"]:
-    """A solid is left out of a tile if all the corners of its box lie beyond one of the tile's sides."""
+    """Says which solids may show in each tile. One cannot if its box lies wholly beyond one of the tile's sides."""
     corners = _CORNERS @ np.linalg.inv(shapes.to_local(solids)).transpose(0, 2, 1) + solids[:, None, :3]
     x, y, z = np.moveaxis((corners - camera.centre) @ camera.pose[:3, :3] @ camera.intrinsics.T, -1, 0)
 
@@ -52,6 +61,7 @@ def _tiles_touched(solids: np.ndarray, camera: Camera) -> Bool[np.ndarray, "tile
 
 @inline
 def _at(row: np.ndarray, start: int, step: int = 1) -> Triple:
+    """Reads three numbers from a row."""
     return row[start], row[start + step], row[start + 2 * step]
 
 
@@ -72,7 +82,7 @@ def _unit(a: Triple) -> Triple:
 
 @inline
 def _transformed(solid: np.ndarray, a: Triple, row: int, column: int) -> Triple:
-    """`a` times TO_LOCAL, or with the strides swapped, times its transpose."""
+    """Multiplies `a` by the solid's TO_LOCAL or, with the strides swapped, by its transpose."""
     start = shapes.TO_LOCAL
     return (
         _dot(_at(solid, start, column), a),
@@ -82,8 +92,8 @@ def _transformed(solid: np.ndarray, a: Triple, row: int, column: int) -> Triple:
 
 
 @inline
-def _enter(kind: float, origin: Triple, direction: Triple) -> tuple[float, Triple]:
-    """Where a ray enters a unit shape, and the normal there. Each shape is slabs and a quadric, intersected."""
+def _intersect(kind: float, origin: Triple, direction: Triple) -> tuple[float, Triple]:
+    """Finds where a ray enters a unit shape, and the normal there. A shape is a quadric cut by slabs."""
     enter, leave, normal = -math.inf, math.inf, (0.0, 0.0, 1.0)
     round_axes = 3 if kind == shapes.SPHERE else 2 if kind == shapes.CYLINDER else 0
     if round_axes:
@@ -108,13 +118,14 @@ def _enter(kind: float, origin: Triple, direction: Triple) -> tuple[float, Tripl
 
 @inline
 def _first_hit(solids: np.ndarray, among: np.ndarray, origin: Triple, direction: Triple) -> tuple[float, int, Triple]:
+    """Gives the distance to the nearest solid on a ray, its index or -1 for none, and its normal there."""
     nearest, which, normal = math.inf, -1, (0.0, 0.0, 1.0)
     for place in range(len(among)):
         solid = solids[among[place]]
         offset = _along(origin, _at(solid, shapes.CENTRE), -1.0)
         if _dot(offset, offset) - _dot(offset, direction) ** 2 > solid[shapes.RADIUS2]:
             continue
-        distance, local = _enter(
+        distance, local = _intersect(
             solid[shapes.KIND], _transformed(solid, offset, 3, 1), _transformed(solid, direction, 3, 1)
         )
         if distance >= nearest:
@@ -126,10 +137,10 @@ def _first_hit(solids: np.ndarray, among: np.ndarray, origin: Triple, direction:
 
 
 @inline
-def _paint(
+def _surface_colour(
     solid: np.ndarray, pictures: np.ndarray, point: Triple, normal: Triple, width: float
 ) -> tuple[Triple, float]:
-    """Each channel's share of the second colour, and a factor of brightness, over a spot of this width."""
+    """Gives each channel's share of the second colour, and a factor of brightness, over a spot of this width."""
     pattern, frequency = int(solid[shapes.PATTERN]), solid[shapes.FREQUENCY]
     x, y, z = _along((0.37, 0.21, 0.13), point, frequency)
     if pattern < shapes.FIRST_PICTURE:
@@ -152,6 +163,10 @@ def _trace(
     to_rays: np.ndarray,
     samples: np.ndarray,
 ) -> None:
+    """Writes the linear colour and the z-depth of one tile's samples.
+
+    The solids that may touch it are `members[starts[tile] : starts[tile + 1]]`, and `casters` cast shadows.
+    """
     height, width, _ = samples.shape
     top, left = divmod(tile, (width + _TILE - 1) // _TILE)
     among, spread = (
@@ -180,7 +195,7 @@ def _trace(
                 if len(pictures):  # The first picture is what glossy things mirror.
                     u, v, w = _along(direction, normal, 2 * facing)
                     shine = _along(shine, look_up(pictures[0], u + v / 2, w, 0.01), 0.3)
-            shares, brightness = _paint(
+            shares, brightness = _surface_colour(
                 solid, pictures, point, normal, spread * distance / math.sqrt(abs(facing) + 0.01)
             )
             for channel in range(3):

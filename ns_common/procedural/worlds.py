@@ -12,7 +12,9 @@ from ns_common.procedural.pictures import SIDE
 from ns_common.procedural.shapes import BOX, CYLINDER, SPHERE, Material, solid
 
 SKY_DISTANCE = 40.0
-_ELBOW_ROOM = 0.3
+"""The sky is a box so many units away, where it shows next to no parallax."""
+_CLEARANCE = 0.3
+"""Objects within so many units of a camera are removed, since they would fill its view."""
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -20,7 +22,7 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 
 def random_rig(rng: np.random.Generator, views: int, width: int, height: int) -> list[Camera]:
-    """A walk, an orbit or rows of cameras, from tidy to as scattered as a photographer in a room."""
+    """Places cameras on a walk, an orbit or in rows, from tidy to as scattered as a photographer in a room."""
     focal, step = width * log_uniform(rng, 0.65, 1.3), log_uniform(rng, 0.03, 0.24)
     rows, elevation = rng.choice([1, 1, 2, 3]), rng.uniform(-0.1, rng.choice([0.15, 0.7]))
     curvature, convergence = rng.choice([0.01, rng.uniform(0.3, 1), 1]), rng.uniform(0.3, 1)
@@ -42,25 +44,25 @@ def random_rig(rng: np.random.Generator, views: int, width: int, height: int) ->
 
 
 def random_world(rng: np.random.Generator, cameras: list[Camera], pictures: int) -> np.ndarray:
-    """Ground, walls with relief, and clutter: blobs, slabs, rods, railings and foliage. None crowds a camera."""
+    """Builds ground, walls with relief, and clutter: blobs, slabs, rods, railings and foliage."""
     builder, eyes = _Builder(rng, cameras, pictures), centres(cameras)
     backdrop, relief = builder.surroundings()
-    things = np.stack([*relief, *builder.clutter()])
-    to_local = shapes.to_local(things)
-    local = np.einsum("sij,sej->sei", to_local, eyes - things[:, None, :3])
+    objects = np.stack([*relief, *builder.clutter()])
+    to_local = shapes.to_local(objects)
+    local = np.einsum("sij,sej->sei", to_local, eyes - objects[:, None, :3])
     gaps = np.linalg.norm((np.abs(local) - 1).clip(min=0) / np.linalg.norm(to_local, axis=2)[:, None], axis=2)
-    return np.concatenate([backdrop, things[gaps.min(1) > _ELBOW_ROOM]])
+    return np.concatenate([backdrop, objects[gaps.min(1) > _CLEARANCE]])
 
 
 class _Builder:
-    """Sizes and textures follow a thing's distance, so that they look alike from the cameras."""
+    """Makes random solids. Their sizes and textures follow their distance, so that they look alike from the cameras."""
 
     def __init__(self, rng: np.random.Generator, cameras: list[Camera], pictures: int) -> None:
         self._rng, self._cameras, self._pictures = rng, cameras, pictures
         self._focal, self._plainness = cameras[0].fx, rng.choice([0.02, 0.1, 0.2, 0.5])
 
     def surroundings(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The sky, the ground and any walls; and the things that stand out from those."""
+        """Makes the sky, the ground and any walls, and apart from them the objects that stand out from those."""
         rng, eyes = self._rng, centres(self._cameras)
         floor = min(eyes[:, 2].min() - rng.uniform(0.15, 0.5), -0.05)
         sides = [(np.array([0.0, 0, 1]), eyes[:, 2].min() - floor, True)]
@@ -75,33 +77,36 @@ class _Builder:
         backdrop, relief = [], []
         for inward, gap, present in sides:
             offset, distance = (eyes @ inward).min() - gap, max(1.0, gap)
-            turn, thin = math.atan2(inward[1], inward[0]), np.array([0, 0, 1] if inward[2] else [1, 0, 0])
+            rotation, thin = math.atan2(inward[1], inward[0]), np.array([0, 0, 1] if inward[2] else [1, 0, 0])
             if inward[2] <= 0:
                 sky = self._material(SKY_DISTANCE * 3, plainness=0.9)
-                backdrop.append(solid(BOX, -inward * SKY_DISTANCE, np.where(thin, 0.1, 2 * SKY_DISTANCE), sky, turn))
+                backdrop.append(
+                    solid(BOX, -inward * SKY_DISTANCE, np.where(thin, 0.1, 2 * SKY_DISTANCE), sky, rotation)
+                )
             if not present:
                 continue
             size = np.where(thin, 0.01, SKY_DISTANCE)
             if not indoors and not inward[2]:
                 size[1:] = distance * log_uniform(rng, 0.8, 6), distance * log_uniform(rng, 0.3, 3)
             surface = self._material(distance, plainness=self._plainness / (1 + (inward[2] > 0)))
-            backdrop.append(solid(BOX, inward * (offset - 0.01), size, surface, turn))
+            backdrop.append(solid(BOX, inward * (offset - 0.01), size, surface, rotation))
             for _ in range(rng.integers(50)):
                 spot = rng.normal(size=3) * distance * (0.7, 0.7, 0.3)
                 half = np.exp(rng.uniform(-4.3, -1.2, 3)) * distance * np.where(thin, 0.45, 1)
-                look = surface if rng.random() < 0.3 else self._material(distance)
+                material = surface if rng.random() < 0.3 else self._material(distance)
                 kind = rng.choice([BOX, BOX, BOX, CYLINDER, SPHERE])
-                relief.append(solid(kind, spot + inward * (offset - spot @ inward), half, look, turn))
+                relief.append(solid(kind, spot + inward * (offset - spot @ inward), half, material, rotation))
         return backdrop, relief
 
     def clutter(self) -> Iterator[np.ndarray]:
+        """Makes objects that float in view of the cameras."""
         rng = self._rng
         nearest, leafiness = rng.uniform(0.55, 1.0), rng.choice([0.05, 0.2, 0.6])
         for _ in range(int(log_uniform(rng, 3, 45))):
             camera, distance = self._cameras[rng.integers(len(self._cameras))], nearest * log_uniform(rng, 1, 2.5)
             spot = camera.centre + distance * camera.resized(1, 1).rays(rng.uniform(0, 1, 2))
-            size, look = distance * log_uniform(rng, 0.04, 0.28), self._material(distance)
-            turn = rng.normal(size=3) * rng.choice([0.02, 1]) + (0, 0, rng.uniform(0, 6))
+            size, material = distance * log_uniform(rng, 0.04, 0.28), self._material(distance)
+            rotation = rng.normal(size=3) * rng.choice([0.02, 1]) + (0, 0, rng.uniform(0, 6))
             if rng.random() < leafiness:
                 leaves = self._material(distance, holes=self._focal / distance / log_uniform(rng, 6, 40))
                 for _ in range(rng.integers(2, 10)):
@@ -110,15 +115,16 @@ class _Builder:
             elif rng.random() < 0.7:  # A body with parts.
                 for part in range(rng.integers(1, 9)):
                     half = size * np.exp(rng.uniform(-1.8, 0.2, 3)) * (0.6 if part else 1)
-                    look = look if rng.random() < 0.5 else self._material(distance)
+                    material = material if rng.random() < 0.5 else self._material(distance)
                     kind = int(rng.integers(3))
-                    yield solid(kind, spot + rng.normal(size=3) * size * 0.5 * bool(part), half, look, turn)
+                    yield solid(kind, spot + rng.normal(size=3) * size * 0.5 * bool(part), half, material, rotation)
             else:  # A rod, or a railing.
                 radius, pitch = distance * log_uniform(rng, 0.0015, 0.015), rng.normal(size=3) * size * (0.4, 0.4, 0.05)
                 for rod in range(rng.choice([1, 1, int(rng.integers(2, 9))])):
-                    yield solid(CYLINDER, spot + pitch * rod, (radius, radius, 2 * size), look, turn)
+                    yield solid(CYLINDER, spot + pitch * rod, (radius, radius, 2 * size), material, rotation)
 
     def _material(self, distance: float, holes: float = 0.0, plainness: float | None = None) -> Material:
+        """Makes a material whose detail is a few pixels wide from this distance. `plainness` is its chance of none."""
         rng = self._rng
         colour = rng.uniform(0.05, 0.9) ** 1.5 * np.exp(rng.normal(size=3) * rng.uniform(0, 0.6))
         other = colour * log_uniform(rng, 0.1, 2) * np.exp(rng.normal(size=3) * 0.3)

@@ -1,3 +1,5 @@
+"""Photos and masks read the same from any kind of file."""
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image

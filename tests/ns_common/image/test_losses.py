@@ -1,3 +1,5 @@
+"""The photometric loss against autograd, and the metrics against scikit-image."""
+
 import numpy as np
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""Generated scenes agree with their own geometry."""
+
 import numpy as np
 import pytest
 import torch
