@@ -8,11 +8,10 @@ import torch
 
 from gs_ns import raster
 from gs_ns.editing import transform
-from gs_ns.gaussians import Gaussians, from_state
+from gs_ns.gaussians import Gaussians
 from gs_ns.raster.contract import DEFAULT_NEAR, Options
 from ns_common.camera import Camera
 from ns_common.rendering import BLACK, Colour, Rendering
-from ns_common.training import State
 
 
 @dataclass(frozen=True)
@@ -22,10 +21,6 @@ class Splats:
     """Whether they were trained with the opacity compensation of Mip-Splatting, and so must be drawn with it."""
     near: float = DEFAULT_NEAR
     """Gaussians nearer than this to the camera's plane are not drawn. No file stores it."""
-
-    @staticmethod
-    def of_run(state: State) -> Splats:
-        return Splats(from_state(state["gaussians"])[0], state["antialiased"], state["near"])
 
     def __len__(self) -> int:
         return len(self.gaussians)
