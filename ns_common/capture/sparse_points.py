@@ -1,6 +1,7 @@
 """Where a capture's scene lies: its SfM points, or else points triangulated from its photos."""
 
 from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -91,7 +92,7 @@ def _features(capture: Capture, index: int) -> tuple[Camera, np.ndarray, np.ndar
     camera = capture.cameras[index].within_side(_MATCHED_SIDE)
     photo = capture.photos[index].resized(camera.width, camera.height)
     grey = (photo.over(BLACK).mean(0) * 255).byte().numpy(force=True)
-    mask = None if photo.mask is None else photo.mask.byte().numpy(force=True)
+    mask: Any = None if photo.mask is None else photo.mask.byte().numpy(force=True)  # OpenCV's stubs lack None.
     keypoints, descriptors = cv2.SIFT.create(_FEATURES).detectAndCompute(grey, mask)
     return camera, np.array([keypoint.pt for keypoint in keypoints]) + 0.5, descriptors
 
