@@ -27,7 +27,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup
-	$(BIN)/python -m benchmarks.features --data "$$DATA"
+	$(BIN)/python -m benchmarks every-command --data "$$DATA"
 
 # It installs nothing, so that it runs on a machine with no network and no nerfstudio.
 gpu-check:
