@@ -74,6 +74,8 @@ def test_faults_name_the_file(tmp_path):
 
 COLOURS = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
 P3 = profiles.rgb_profile(profiles.P3_PRIMARIES)
+ROUNDED_SRGB = profiles.rgb_profile(profiles.SRGB_PRIMARIES + 1e-4 * np.eye(3, k=1))
+"""Vendors' sRGB profiles differ in their last digit, which would move some pixels by a level."""
 
 
 def saved_and_read(folder, image, profile, suffix=".png"):
@@ -108,18 +110,18 @@ def test_a_cmyk_profile_is_converted(tmp_path):
 
 @pytest.mark.parametrize(
     "profile",
-    [profiles.rgb_profile(profiles.SRGB_PRIMARIES.round(4)), P3[:200], b"no profile", profiles.linear_grey_profile()],
+    [ROUNDED_SRGB, P3[:200], b"no profile", profiles.linear_grey_profile()],
     ids=["sRGB", "truncated", "junk", "of another kind"],
 )
 def test_an_srgb_or_unusable_profile_changes_no_pixel(tmp_path, profile):
     assert np.array_equal(saved_and_read(tmp_path, Image.fromarray(COLOURS), profile), COLOURS)
 
 
-def test_a_converted_photo_that_is_saved_is_not_converted_again(tmp_path):
-    once = saved_and_read(tmp_path, Image.fromarray(COLOURS), P3)
+@pytest.mark.parametrize("profile", [P3, ROUNDED_SRGB], ids=["P3", "sRGB"])
+def test_a_converted_photo_carries_no_profile_into_the_file_that_it_is_saved_as(tmp_path, profile):
+    Image.fromarray(COLOURS).save(tmp_path / "a.png", icc_profile=profile)
     with opened(tmp_path / "a.png") as image:
-        as_rgb(image).save(tmp_path / "b.png")
-    assert np.array_equal(read_photo(tmp_path / "b.png", SIZE).pixels, once)
+        assert "icc_profile" not in as_rgb(image).info
 
 
 def test_a_masks_profile_is_ignored(tmp_path):
