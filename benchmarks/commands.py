@@ -12,7 +12,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.figures import report, score_splats
-from benchmarks.quark_viewing import fly
+from benchmarks.quark_speed import fly
 from gs_ns.formats import FORMATS, load_splats
 from gs_ns.recipe import FAST_RECIPE, Recipe
 from gs_ns.training.density import densifies_at

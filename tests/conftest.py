@@ -1,3 +1,5 @@
+"""Small generated captures, which the tests of every package share."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -45,4 +47,5 @@ def film(capture):
 
 @pytest.fixture(autouse=True)
 def small_generated_scenes(monkeypatch):
-    monkeypatch.setattr(datasets, "_GENERATED", (5, 96, 64))
+    """Tracing one at its real size takes seconds."""
+    monkeypatch.setattr(datasets, "_GENERATED_SCENE_SIZE", (5, 96, 64))

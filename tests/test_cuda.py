@@ -9,8 +9,8 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import gsplat
 import pytest
@@ -18,8 +18,6 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
-from benchmarks.gpu import __main__ as gpu_check
-from benchmarks.gpu import agreement, speed
 from gs_ns.raster import cuda
 from gs_ns.recipe import FAST_RECIPE, PoseRefinement, Recipe
 from gs_ns.training import SplatTraining, adam, adam_cpu, objective
@@ -28,15 +26,18 @@ from ns_common.image import photometric
 from ns_common.native import device
 from ns_common.native.toolchain import require_compilers
 from ns_common.training import Plan
-from quark_ns.cuda import build, kernels
+from quark_ns.cuda import build, kernels, structs
 from quark_ns.network import precision
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
+from quark_ns.rendering.cuda_graphs import Graph
 from quark_ns.rendering.synthesis import Synthesizer
 from quark_ns.sources.scene import Scene
 from quark_ns.weights import load_weights
 from tests.support import raster_reference
 from tests.support.devices import record_graphs
+from tests.support.gpu import comparisons, workloads
+from tests.support.gpu import training as training_checks
 
 ROOT, CPU = Path(__file__).parents[1], torch.device("cpu")
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc") and "CI" not in os.environ, reason="there is no nvcc")
@@ -52,8 +53,8 @@ def test_the_device_code_compiles_alone_without_spills_and_loads(architecture, t
         )
         assert set(spills) == {"0"}
     library = ctypes.CDLL(str(build.build_for_gpu(architecture)))
-    jobs = [kind for kind in vars(kernels).values() if "columns" in dict(getattr(kind, "_fields_", ()))]
-    assert len(jobs) == len(spills) // 2 and all(hasattr(library, f"run{job.__name__}") for job in jobs)
+    jobs = [kind for kind in vars(structs).values() if "columns" in dict(getattr(kind, "_fields_", ()))]
+    assert len(jobs) == len(spills) // 2 and all(hasattr(library, f"run_{job.__name__}") for job in jobs)
 
 
 @needs_nvcc
@@ -85,7 +86,7 @@ def test_the_host_builds_pass_under_address_sanitizer():
 def test_a_replayed_frame_is_the_frame_drawn_afresh(capture, monkeypatch, name):
     graphs, network = record_graphs(monkeypatch), load_weights() if name == "small" else Quark(PRESETS[name])
     plain, replaying = (Synthesizer(network, Scene(capture, network.preset)) for _ in range(2))
-    replaying.replays = True
+    replaying.uses_graphs = True
     cameras = [replace(capture.cameras[view], cx=50.0 + view) for view in (0, 1, 2, 16, 7)]
     frames = [replaying.render(camera, (0.1, 0.2, 0.3)) for camera in cameras]
     assert [graph.replays for graph in graphs] == [3]
@@ -119,7 +120,7 @@ def fake_gpu(monkeypatch):
 @pytest.mark.parametrize("name", ["small", "paper"])
 def test_a_quark_frame_never_waits_for_the_gpu(capture, fake_gpu, monkeypatch, name):
     scene, launched, network = Scene(capture, PRESETS[name]), [], Quark(PRESETS[name]).requires_grad_(False)
-    sources = Synthesizer(network, scene).choose(capture.cameras[3]).sources
+    sources = Synthesizer(network, scene).select(capture.cameras[3]).sources
     Synthesizer(network, scene).draw(sources)  # The host's share, which needs real pixels, is then cached.
 
     def launch(kind, *fields):
@@ -133,13 +134,12 @@ def test_a_quark_frame_never_waits_for_the_gpu(capture, fake_gpu, monkeypatch, n
                 key: one if one is None else torch.empty(one.shape, device="cuda")
                 for key, one in module._parameters.items()
             }
-        for textures in sources.textures:
-            textures._levels[None], textures.reduced = (
-                torch.empty(form.shape, dtype=torch.uint8, device="cuda") for form in (textures.full, textures.reduced)
-            )
+        for pyramid in sources.pyramids:
+            pyramid.device = torch.device("cuda")
+            pyramid.encoder_input = torch.empty(pyramid.encoder_input.shape, dtype=torch.uint8, device="cuda")
         with NoWaiting():
             assert Synthesizer(network, scene).draw(sources).colour.is_cuda
-    assert {"_Attend", "_Splat", "_Behind", "_Composite"} <= set(launched)
+    assert {"Attend", "Splat", "CompositeUnder", "Composite"} <= set(launched)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def cuda_branch(monkeypatch):
 
     def switch():
         monkeypatch.setattr(cuda, "rasterization", rasterization)
-        for module in objective, agreement:
+        for module in objective, comparisons:
             monkeypatch.setattr(module, "render_with_backward", lambda *given: cuda.rasterize(*given[:4]))
             monkeypatch.setattr(module, "photometric_loss", lambda *given: photometric.in_torch(*given[:4]))
         monkeypatch.setattr(adam_cpu, "update_tensor", adam.update_in_torch)
@@ -231,7 +231,7 @@ def test_the_fused_functions_compile_whole_and_for_any_size(monkeypatch):
 
 
 def test_gpu_check_fails_without_a_gpu_and_needs_no_nerfstudio(tmp_path):
-    for name in "nerfstudio", "tyro", "viser", "plyfile":
+    for name in "nerfstudio", "tyro", "viser", "plyfile", "pytest":
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(tmp_path)}
     result = subprocess.run(
@@ -241,29 +241,117 @@ def test_gpu_check_fails_without_a_gpu_and_needs_no_nerfstudio(tmp_path):
 
 
 def test_gpu_check_carries_on_past_a_failure(tmp_path):
-    assert not gpu_check.run_all([[["no.such", "building.quark"]]], "cpu", {}, tmp_path / "out.json")
-    checks = json.loads((tmp_path / "out.json").read_text())["checks"]
-    assert [check["passed"] for check in checks.values()] == [False, True] and "KeyError" in checks["no.such"][
-        "output"
-    ][-1]
+    checks, output = ["no.such", "building.quark"], tmp_path / "out.json"
+    command = [sys.executable, "-m", "benchmarks.gpu", *checks, "--device", "cpu", "--output", output]
+    assert subprocess.run(command, cwd=ROOT, capture_output=True).returncode == 1
+    failed, passed = json.loads(output.read_text())["checks"].values()
+    assert not failed["passed"] and "KeyError" in failed["output"][-1] and passed["passed"]
 
 
-def test_a_comparison_notices_a_wrong_result():
-    with pytest.raises(AssertionError, match=r"CPU's: b$"):
-        agreement.compare(
-            lambda on: [("a", torch.ones(3)), ("b", torch.ones(3) + (on.index or 0))], SimpleNamespace(index=1), 0.1
-        )
+def scaled_output(job, factor, backward=False):
+    """A fault in one of Quark's kernels. Its last field is an output, and `Blend` has more fields going backward."""
+
+    def perturb(patch):
+        run = kernels._run
+
+        def faulty(kind, *fields):
+            run(kind, *fields)
+            if kind is job and backward == (kind is structs.Blend and len(fields) == len(kind._fields_)):
+                for output in fields[-2:] if backward else fields[-1:]:
+                    output *= factor
+
+        patch.setattr(kernels, "_run", faulty)
+
+    return perturb
 
 
-@pytest.mark.parametrize("name", [name for name in gpu_check.CHECKS if not name.startswith("building")])
-def test_each_gpu_check_runs_when_rehearsed_on_the_cpu(name, monkeypatch, capsys, cuda_branch):
+def wrapped(owner, name, wrapper):
+    return lambda patch: patch.setattr(owner, name, partial(wrapper, getattr(owner, name)))
+
+
+def stale_replay(patch):
+    patch.setattr(Graph, "__call__", lambda graph, *_: graph.replay())
+
+
+def more_opaque(render, gaussians, *rest):
+    return render(replace(gaussians, logit_opacities=gaussians.logit_opacities + 0.3), *rest)
+
+
+def other_ssim_weight(loss, image, photo, background, weight, workspace):
+    return loss(image, photo, background, 1.05 * weight, workspace)
+
+
+def no_adam(patch):
+    patch.setattr(adam_cpu, "update_tensor", lambda *_: None)
+
+
+FAULTS = {
+    "quark_kernels": {
+        "composite": scaled_output(structs.Composite, 1.02),
+        "match": scaled_output(structs.Match, 1.02),
+        "inconsistency": scaled_output(structs.Inconsistency, 1.02),
+        "quantiles": scaled_output(structs.Quantiles, 1.02),
+        "blend": scaled_output(structs.Blend, 1.02),
+        "d disparities": scaled_output(structs.Blend, 1.02, backward=True),
+        "attention 1": scaled_output(structs.Attend, 1.02),
+        "to views$": scaled_output(structs.CompositeUnder, 1.02),
+        "to views": scaled_output(structs.Splat, 0.9),
+    },
+    "quark_frames": {"small 5": stale_replay},
+    "quark_gradients": {"paper gradient": scaled_output(structs.Blend, 2, backward=True)},
+    "rasterizer": {"alpha": wrapped(comparisons, "render_with_backward", more_opaque)},
+    "loss_and_adam": {"loss": wrapped(comparisons, "photometric_loss", other_ssim_weight), "Adam 0": no_adam},
+}
+"""For each comparison, faults by a result that must show them."""
+
+
+@pytest.mark.parametrize("name", comparisons.COMPARISONS)
+def test_each_gpu_check_runs_when_rehearsed_on_the_cpu(name, monkeypatch):
+    """It passes on a second device that is really the CPU, and fails if a kernel is wrong on that device alone."""
     record_graphs(monkeypatch)
-    monkeypatch.setattr(agreement, "SIZE", (61, 43))
-    for constant, value in {"SIZE": (64, 36), "MILLION": 30, "REPEATS": 1}.items():
-        monkeypatch.setattr(speed, constant, value)
-    if name == "speed.splat_step":
-        small = speed.courtyard(2, 32, 24, 0.1)
-        monkeypatch.setattr(speed, "courtyard", lambda *_: small)
-        cuda_branch()
-    gpu_check.CHECKS[name](CPU)
-    assert re.search(r"\d", capsys.readouterr().out)
+    monkeypatch.setattr(comparisons, "SIZE", (45, 35))
+    monkeypatch.setattr(comparisons, "courtyard", cache(comparisons.courtyard))
+    comparison, stand_in = comparisons.COMPARISONS[name], torch.device("cpu", 0)
+    on_the_cpu = cache(lambda: list(comparison.compute(CPU)))
+
+    def check(perturb):
+        def compute(on):
+            if on == CPU:
+                return on_the_cpu()
+            with monkeypatch.context() as patch:
+                perturb(patch)
+                return list(comparison.compute(on))
+
+        replace(comparison, compute=compute).check(stand_in)
+
+    check(lambda patch: None)
+    for result, perturb in FAULTS[name].items():
+        with pytest.raises(AssertionError, match=f"from the CPU's: .*{result}"):
+            check(perturb)
+
+
+@pytest.mark.parametrize(
+    ("check", "perturb"),
+    [
+        (training_checks.splats, no_adam),
+        (training_checks.fast_splats, no_adam),
+        (training_checks.quark, scaled_output(structs.Blend, -1, backward=True)),
+    ],
+)
+def test_each_gpu_training_check_passes_on_the_cpu_and_fails_on_a_wrong_kernel(check, perturb, monkeypatch):
+    check(CPU)
+    perturb(monkeypatch)
+    with pytest.raises(AssertionError, match="gained less"):
+        check(CPU)
+
+
+def test_the_timed_work_is_the_real_work(monkeypatch, cuda_branch):
+    graphs, size = record_graphs(monkeypatch), (48, 32)
+    first, second = workloads.compositor(CPU, size, 2)()
+    assert graphs[0].replays == 1 and first.shape == (6, 32, 48) and first.equal(second) and first[:3].std() > 0.05
+    frames = workloads.QuarkFrames("paper-plus", CPU, size)
+    assert frames.draw().colour.equal(frames.encode_and_draw().colour) and frames.select_and_draw().alpha.all()
+    assert workloads.splat_frame(CPU, size, 90)().alpha.any()
+    cuda_branch()
+    ours, splatfactos = (float(steps()) for steps in workloads.splat_steps(CPU, (32, 24), 30, 8))
+    assert 0.05 < ours < 1 and 0.05 < splatfactos < 1

@@ -1,5 +1,9 @@
-"""Runs each check in a process of its own, since a CUDA fault spoils all that follows it, and writes gpu-check.json."""
+"""Checks and times a GPU, and writes gpu-check.json.
 
+Each check runs in a process of its own, since a CUDA fault spoils all that follows it.
+"""
+
+import argparse
 import json
 import os
 import platform
@@ -14,49 +18,75 @@ from typing import Any
 
 import torch
 
-from benchmarks.gpu import agreement, building, speed, training
+from benchmarks.gpu import building, speed
 from ns_common.errors import reported
 from ns_common.native.toolchain import require_compilers
+from tests.support.gpu import comparisons, training
 
-Check = Callable[[torch.device], None]
+_SECONDS = 470
+"""The time for all the checks, so that the command ends within 8 minutes."""
+_SECONDS_FOR_A_LATER_LANE = 20
+"""The time that is kept back for each lane of the later stages, so that one slow build cannot starve them."""
 
-OUTPUT = Path("gpu-check.json")
-SECONDS = 470
-_KEPT_FOR_EACH_LATER_LANE = 20
-STAGES: list[list[list[Check]]] = [
-    [
-        [building.quark, agreement.quark_kernels, agreement.quark_frames, agreement.quark_gradients, training.quark],
-        [building.gsplat, agreement.rasterizer],
-        [agreement.loss_and_adam, building.cpu_kernels],
-    ],
-    [[training.splats], [training.fast_splats]],
-    [[speed.compositor, speed.paper, speed.paper_plus]],
-    [[speed.splat_step, speed.splat_frame]],
-]
-"""A stage's lanes run side by side. What is timed runs alone."""
-CHECKS = {
-    f"{check.__module__.rpartition('.')[2]}.{check.__name__}": check
-    for stage in STAGES
-    for lane in stage
-    for check in lane
+_CHECKS: dict[str, Callable[[torch.device], None]] = {
+    "building.quark": building.quark,
+    "building.gsplat": building.gsplat,
+    "building.cpu_kernels": building.cpu_kernels,
+    **{f"comparison.{name}": comparison.check for name, comparison in comparisons.COMPARISONS.items()},
+    "training.quark": training.quark,
+    "training.splats": training.splats,
+    "training.fast_splats": training.fast_splats,
+    "speed.compositor": speed.compositor,
+    "speed.paper": speed.paper,
+    "speed.paper_plus": speed.paper_plus,
+    "speed.splat_step": speed.splat_step,
+    "speed.splat_frame": speed.splat_frame,
 }
+_QUARK_COMPARISONS = "comparison.quark_kernels", "comparison.quark_frames", "comparison.quark_gradients"
+_STAGES = [
+    [
+        ["building.quark", *_QUARK_COMPARISONS, "training.quark"],
+        ["building.gsplat", "comparison.rasterizer"],
+        ["comparison.loss_and_adam", "building.cpu_kernels"],
+    ],
+    [["training.splats"], ["training.fast_splats"]],
+    [["speed.compositor", "speed.paper", "speed.paper_plus"]],
+    [["speed.splat_step", "speed.splat_frame"]],
+]
+"""Stages run in turn. A stage's lanes run side by side, and a lane's checks in turn. What is timed runs alone."""
+assert sorted(name for stage in _STAGES for lane in stage for name in lane) == sorted(_CHECKS)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("checks", nargs="*", help=f"run only these, of: {', '.join(_CHECKS)}")
+    parser.add_argument("--device", default="cuda", help="the device to check")
+    parser.add_argument("--output", type=Path, default=Path("gpu-check.json"), help="the file of results")
+    parser.add_argument("--in-process", action="store_true", help="run the checks in this process, and write no file")
+    arguments = parser.parse_args()
+    if arguments.in_process:
+        for name in arguments.checks:
+            _CHECKS[name](torch.device(arguments.device))
+        return
+    machine = {"torch": torch.__version__, "os": platform.platform()}
+    machine |= _gpu_and_compiler() if torch.device(arguments.device).type == "cuda" else {}
+    os.environ.setdefault("MAX_JOBS", str(os.cpu_count()))
+    stages = [[arguments.checks]] if arguments.checks else _STAGES
+    raise SystemExit(not _run_all(stages, arguments.device, machine, arguments.output))
+
+
+def _gpu_and_compiler() -> dict[str, Any]:
+    """Describes them, or exits if either is missing."""
     if not torch.cuda.is_available():
         cause = "This torch was built without CUDA" if torch.version.cuda is None else "torch finds no GPU"
         raise SystemExit(f"Error: {cause}, so nothing was checked. Does `nvidia-smi` list one?")
     with reported():
         require_compilers(cuda=True)
     nvcc = subprocess.run(["nvcc", "--version"], capture_output=True, text=True).stdout.splitlines()[-2:]
-    machine = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__, "nvcc": nvcc, "os": platform.platform()}
-    os.environ.setdefault("MAX_JOBS", str(os.cpu_count()))
-    names = {check: name for name, check in CHECKS.items()}
-    stages = [[[names[check] for check in lane] for lane in stage] for stage in STAGES]
-    raise SystemExit(not run_all(stages, "cuda", machine, OUTPUT))
+    return {"gpu": torch.cuda.get_device_name(), "nvcc": nvcc}
 
 
-def run_all(stages: Sequence[Sequence[Sequence[str]]], device: str, machine: dict[str, Any], output: Path) -> bool:
+def _run_all(stages: Sequence[Sequence[Sequence[str]]], device: str, machine: dict[str, Any], output: Path) -> bool:
     start, results = time.monotonic(), dict[str, dict[str, Any]]()
 
     def lane(names: Sequence[str], deadline: float) -> None:
@@ -64,7 +94,7 @@ def run_all(stages: Sequence[Sequence[Sequence[str]]], device: str, machine: dic
             results[name] = _run(name, device, deadline - time.monotonic())
 
     for index, stage in enumerate(stages):
-        deadline = start + SECONDS - _KEPT_FOR_EACH_LATER_LANE * sum(map(len, stages[index + 1 :]))
+        deadline = start + _SECONDS - _SECONDS_FOR_A_LATER_LANE * sum(map(len, stages[index + 1 :]))
         with ThreadPoolExecutor(len(stage)) as pool:
             list(pool.map(lane, stage, [deadline] * len(stage)))
         output.write_text(json.dumps({"machine": machine, "device": device, "checks": results}, indent=1))
@@ -78,7 +108,10 @@ def run_all(stages: Sequence[Sequence[Sequence[str]]], device: str, machine: dic
 
 
 def _run(name: str, device: str, seconds: float) -> dict[str, Any]:
-    start, command = time.monotonic(), [sys.executable, "-m", "benchmarks.gpu", name, device]
+    start, command = (
+        time.monotonic(),
+        [sys.executable, "-m", "benchmarks.gpu", name, "--device", device, "--in-process"],
+    )
     print(f"{name} ...", flush=True)
     options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True}
     with subprocess.Popen(command, text=True, errors="replace", **options) as process:
@@ -93,4 +126,4 @@ def _run(name: str, device: str, seconds: float) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    CHECKS[sys.argv[1]](torch.device(sys.argv[2])) if sys.argv[1:] else main()
+    main()

@@ -19,7 +19,7 @@ def gsplat(device: torch.device) -> None:
 
 
 def cpu_kernels(device: torch.device) -> None:
-    """They compile while gsplat does."""
+    """Compiles the splats' CPU kernels, which the comparisons need, while gsplat is being built."""
     capture = courtyard(2, 64, 48, 0.1)
     rendering, backward = render_with_backward(scattered(capture, 100), capture.cameras[0])
     backward(rendering.colour)

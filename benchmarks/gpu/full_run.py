@@ -1,6 +1,6 @@
 """quark-gs's 30,000 steps on a machine with no nerfstudio.
 
-python -m benchmarks.gpu.full_run save CAPTURE FOLDER    where nerfstudio is installed
+python -m benchmarks.gpu.full_run save CAPTURE FOLDER    where the whole package is installed
 python -m benchmarks.gpu.full_run train FOLDER           on the GPU
 """
 
@@ -15,6 +15,7 @@ from ns_common.capture import Capture
 from ns_common.training import Plan
 
 _FILES = "train.safetensors", "held-out.safetensors"
+"""The two parts of the capture, as they are saved."""
 
 
 def save(data: Path, folder: Path) -> None:

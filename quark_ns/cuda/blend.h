@@ -7,17 +7,17 @@
 constexpr float kNegligible = 2e-4f;
 
 struct Blended {
-  Real channel[4];  // Red, green and blue, and how well the photos cover the point. Each runs from 0 to 1.
-  Real highest, total;  // Of the logits, and of the shares.
+  Real channel[4];      // Red, green and blue, and the photos' coverage of the point. Each runs from 0 to 1.
+  Real highest, total;  // The largest logit, and the sum of the shares.
 };
 
 // Outside its photo a view keeps a trace of its share, for the points that no photo sees.
-BODY Real share_of(const View& view, const Spot& spot, Real logit) {
-  return exponential(logit) * view.fade * (seen(spot) + kUnseen * (reached(spot) + 0.01f));
+BODY Real share_of(const View& view, const Projection& projection, Real logit) {
+  return exponential(logit) * view.weight * (feathered(projection) + kOutsideWeight * (extended(projection) + 0.01f));
 }
 
-// `weight` is how much of the layer shows.
-BODY Blended blend(const Views& views, Real x, Real y, Real position, const Real* logits, Real weight) {
+// `weight` is the layer's compositing weight.
+BODY Blended blend(const Views& views, Real x, Real y, Real disparity, const Real* logits, Real weight) {
   Blended result{{}, fill(-1e30f), fill(1e-20f)};
   UNROLL
   for (int m = 0; m < kMaxViews; ++m) {
@@ -28,13 +28,13 @@ BODY Blended blend(const Views& views, Real x, Real y, Real position, const Real
   for (int m = 0; m < kMaxViews; ++m) {
     if (m >= views.count) break;
     const View& view = views.view[m];
-    const Spot spot = project(view.warp, x, y, position);
-    const Real share = share_of(view, spot, logits[m] - result.highest);
+    const Projection projection = project(view.warp, x, y, disparity);
+    const Real share = share_of(view, projection, logits[m] - result.highest);
     if (!any_lane(weight * share > (kNegligible / 255) * result.total)) continue;
-    const Texel texel = sample(view, spot);
+    const Texel texel = sample(view, projection);
     UNROLL
     for (int i = 0; i < 3; ++i) result.channel[i] += share * texel.channel[i];
-    result.channel[3] += share * texel.channel[3] * reached(spot) * smaller(fill(4 * view.fade), fill(1.0f));
+    result.channel[3] += share * texel.channel[3] * extended(projection) * smaller(fill(4 * view.weight), fill(1.0f));
     result.total += share * texel.channel[3];
   }
   UNROLL
@@ -42,55 +42,55 @@ BODY Blended blend(const Views& views, Real x, Real y, Real position, const Real
   return result;
 }
 
-// Each layer's colour for training or, given its gradient, the gradients of the positions and logits.
+// Each layer's colour for training or, given its gradient, the gradients of the disparities and logits.
 struct Blend {
   int columns, rows;  // Pixels and layers.
-  const Views* given;
+  const Views* packed_views;
   int width, height;
-  const float* positions;        // [layers, pixels]
+  const float* disparities;      // [layers, pixels]
   const float* logits;           // [layers, views, pixels]
   float* colours;                // [layers, 4, pixels]
   const float* colour_gradient;  // The same, or null.
-  float *position_gradient, *logit_gradient;
+  float *disparity_gradient, *logit_gradient;
 
   BODY void operator()(int pixel, int row) const {
-    const Views& views = *given;
+    const Views& views = *packed_views;
     const int64_t layer = row;
     const int left = columns - pixel;
-    Real x, y, own[kMaxViews] = {};
+    Real x, y, view_logits[kMaxViews] = {};
     cell_centres(pixel, width, height, x, y);
-    const Real position = load(positions + layer * columns + pixel, left);
+    const Real disparity = load(disparities + layer * columns + pixel, left);
     UNROLL
     for (int m = 0; m < kMaxViews; ++m) {
       if (m >= views.count) break;
-      own[m] = load(logits + (layer * views.count + m) * columns + pixel, left);
+      view_logits[m] = load(logits + (layer * views.count + m) * columns + pixel, left);
     }
-    const Blended blended = blend(views, x, y, position, own, fill(1.0f));
+    const Blended blended = blend(views, x, y, disparity, view_logits, fill(1.0f));
     if (!colour_gradient) {
       UNROLL
       for (int i = 0; i < 4; ++i) store(colours + (layer * 4 + i) * columns + pixel, blended.channel[i], left);
       return;
     }
 
-    Real wanted[3], along{};
+    Real upstream[3], by_disparity{};
     UNROLL
-    for (int i = 0; i < 3; ++i) wanted[i] = load(colour_gradient + (layer * 4 + i) * columns + pixel, left);
+    for (int i = 0; i < 3; ++i) upstream[i] = load(colour_gradient + (layer * 4 + i) * columns + pixel, left);
     UNROLL
     for (int m = 0; m < kMaxViews; ++m) {
       if (m >= views.count) break;
-      const Spot spot = project(views.view[m].warp, x, y, position);
-      const Real share = share_of(views.view[m], spot, own[m] - blended.highest) / blended.total;
-      Real pull{};
+      const Projection projection = project(views.view[m].warp, x, y, disparity);
+      const Real share = share_of(views.view[m], projection, view_logits[m] - blended.highest) / blended.total;
+      Real by_logit{};
       if (any_lane(share > kNegligible / 255)) {
-        const Texel texel = sample(views.view[m], spot);
+        const Texel texel = sample(views.view[m], projection);
         UNROLL
         for (int i = 0; i < 3; ++i) {
-          pull += wanted[i] * (texel.channel[i] - blended.channel[i] * texel.channel[3]);
-          along += wanted[i] * (texel.slope[i] - blended.channel[i] * texel.slope[3]) * share;
+          by_logit += upstream[i] * (texel.channel[i] - blended.channel[i] * texel.channel[3]);
+          by_disparity += upstream[i] * (texel.slope[i] - blended.channel[i] * texel.slope[3]) * share;
         }
       }
-      store(logit_gradient + (layer * views.count + m) * columns + pixel, pull * share, left);
+      store(logit_gradient + (layer * views.count + m) * columns + pixel, by_logit * share, left);
     }
-    store(position_gradient + layer * columns + pixel, along, left);
+    store(disparity_gradient + layer * columns + pixel, by_disparity, left);
   }
 };

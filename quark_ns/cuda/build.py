@@ -15,16 +15,20 @@ from ns_common.errors import UserError
 from ns_common.native.toolchain import cxx, require_compilers
 
 _SOURCES = Path(__file__).parent
+"""The folder of the headers and the two launchers."""
 _COMMON = ["-std=c++17", "-O3", "-shared"]
+"""The flags for both compilers."""
 _VECTOR_FLAGS = {
     "AVX512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"],
     "AVX2": ["-mavx2", "-mfma"],
     "AS_DEVICE": ["-DAS_DEVICE"],
 }
+"""The host's flags, by torch's name for the CPU's capability. AS_DEVICE runs the GPU's code on the host, for tests."""
 
 
 @cache
 def library(device: torch.device) -> ctypes.CDLL:
+    """The kernels for this device. They are built if the cache lacks them."""
     if device.type == "cuda":
         return ctypes.CDLL(str(build_for_gpu("sm_{}{}".format(*torch.cuda.get_device_capability(device)))))
     return ctypes.CDLL(str(build_for_host(torch.backends.cpu.get_cpu_capability())))

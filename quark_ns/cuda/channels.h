@@ -3,7 +3,9 @@
 
 #include "views.h"
 
-constexpr int kChannels = 32, kParts = kChannels / kLanes;
+// The network's width, and the vectors that hold so many channels.
+constexpr int kChannels = 32;
+constexpr int kParts = kChannels / kLanes;
 
 struct Channels {
   Real part[kParts];
@@ -12,14 +14,14 @@ struct Channels {
 // Rows of kChannels numbers, each starting on 16 bytes.
 struct Rows {
   void* data;
-  int halves;  // Whether they are bfloat16.
+  int is_bfloat16;
 
   BODY Channels read(int64_t row) const {
     Channels result;
-    if (halves) {
+    if (is_bfloat16) {
       const auto* from = static_cast<const uint16_t*>(__builtin_assume_aligned(data, 16)) + row * kChannels;
       UNROLL
-      for (int i = 0; i < kParts; ++i) result.part[i] = load_halves(from + i * kLanes);
+      for (int i = 0; i < kParts; ++i) result.part[i] = load_bfloat16(from + i * kLanes);
     } else {
       const auto* from = static_cast<const float*>(__builtin_assume_aligned(data, 16)) + row * kChannels;
       UNROLL
@@ -29,10 +31,10 @@ struct Rows {
   }
 
   BODY void write(int64_t row, const Channels& values, float scale) const {
-    if (halves) {
+    if (is_bfloat16) {
       auto* to = static_cast<uint16_t*>(__builtin_assume_aligned(data, 16)) + row * kChannels;
       UNROLL
-      for (int i = 0; i < kParts; ++i) store_halves(to + i * kLanes, values.part[i] * scale);
+      for (int i = 0; i < kParts; ++i) store_bfloat16(to + i * kLanes, values.part[i] * scale);
     } else {
       auto* to = static_cast<float*>(__builtin_assume_aligned(data, 16)) + row * kChannels;
       UNROLL
@@ -53,15 +55,15 @@ BODY float dot(const Channels& a, const Channels& b) {
   return lane_sum(sum);
 }
 
-// The four pixels round a point of a view. One outside the image has no share, and the index of one inside.
+// The bilinear footprint of a point in a view. A pixel outside the image has no share, and the index of one inside.
 struct Corners {
   Int pixel[4];
   Real share[4];
 
-  BODY Corners(const float* warp, Real x, Real y, Real position, int width, int height) {
-    const Spot spot = project(warp, x, y, position);
-    const Real across = clamped(spot.u * static_cast<float>(width) + 0.5f, 0.0f, width + 1.0f);
-    const Real down = clamped(spot.v * static_cast<float>(height) + 0.5f, 0.0f, height + 1.0f);
+  BODY Corners(const float* warp, Real x, Real y, Real disparity, int width, int height) {
+    const Projection projection = project(warp, x, y, disparity);
+    const Real across = clamped(projection.u * static_cast<float>(width) + 0.5f, 0.0f, width + 1.0f);
+    const Real down = clamped(projection.v * static_cast<float>(height) + 0.5f, 0.0f, height + 1.0f);
     const Real right = to_real(to_int(across)), below = to_real(to_int(down));
     UNROLL
     for (int i = 0; i < 4; ++i) {

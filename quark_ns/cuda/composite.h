@@ -1,5 +1,5 @@
 // The LDM compositor: upsample, activate, project, blend and composite in one pass, front to back.
-// quark_ns/renderer.py computes the same with gradients.
+// quark_ns/rendering/renderer.py computes the same with gradients.
 #pragma once
 
 #include "blend.h"
@@ -7,29 +7,29 @@
 
 struct Composite {
   int columns, rows;  // Of the image.
-  const Views* given;
+  const Views* packed_views;
   const float* depth_logits;  // [layers, height, width], farthest layer first.
   const float* alpha_logits;  // The same.
   const float* blend_logits;  // [layers, views, height, width]
   int layers, width, height;
-  int banded;  // Otherwise the depth logits are the positions themselves.
-  float* image;  // [6, rows, columns]: red, green, blue and cover, each times alpha; then alpha and depth.
+  int banded;    // Otherwise the depth logits are normalised disparities.
+  float* image;  // [6, rows, columns]: red, green, blue and coverage, each times alpha; then alpha and depth.
 
   BODY void operator()(int column, int row) const {
-    const Views& views = *given;
+    const Views& views = *packed_views;
     const Real x = centres(column, columns);
     const float y = (row + 0.5f) / rows;
     const Upsampler upsample = upsampler(x, y, width, height);
     const int64_t plane = static_cast<int64_t>(width) * height;
-    Real colour[4] = {}, depth{}, clear = fill(1.0f);
+    Real colour[4] = {}, depth{}, transmittance = fill(1.0f);
 
-    for (int layer = layers - 1; layer >= 0 && any_lane(clear > kNegligible); --layer) {
-      const Real weight = clear * sigmoid(upsample(alpha_logits + layer * plane));
-      clear -= weight;
-      Real position = upsample(depth_logits + layer * plane);
+    for (int layer = layers - 1; layer >= 0 && any_lane(transmittance > kNegligible); --layer) {
+      const Real weight = transmittance * sigmoid(upsample(alpha_logits + layer * plane));
+      transmittance -= weight;
+      Real disparity = upsample(depth_logits + layer * plane);
       // (1 + tanh(t)) / 2 is sigmoid(2t).
-      if (banded) position = (static_cast<float>(layer) + sigmoid(2.0f * position)) * (1.0f / layers);
-      depth += weight / mix(fill(1.0f / views.far), fill(1.0f / views.near), position);
+      if (banded) disparity = (static_cast<float>(layer) + sigmoid(2.0f * disparity)) * (1.0f / layers);
+      depth += weight / mix(fill(1.0f / views.far), fill(1.0f / views.near), disparity);
       if (!any_lane(weight > kNegligible)) continue;
 
       Real logits[kMaxViews] = {};
@@ -38,7 +38,7 @@ struct Composite {
         if (m >= views.count) break;
         logits[m] = upsample(blend_logits + (layer * views.count + m) * plane);
       }
-      const Blended blended = blend(views, x, fill(y), position, logits, weight);
+      const Blended blended = blend(views, x, fill(y), disparity, logits, weight);
       UNROLL
       for (int i = 0; i < 4; ++i) colour[i] += weight * blended.channel[i];
     }
@@ -47,7 +47,7 @@ struct Composite {
     const int64_t area = static_cast<int64_t>(rows) * columns;
     UNROLL
     for (int i = 0; i < 4; ++i) store(out + i * area, colour[i], columns - column);
-    store(out + 4 * area, 1.0f - clear, columns - column);
-    store(out + 5 * area, depth / larger(1.0f - clear, fill(1e-6f)), columns - column);
+    store(out + 4 * area, 1.0f - transmittance, columns - column);
+    store(out + 5 * area, depth / larger(1.0f - transmittance, fill(1e-6f)), columns - column);
   }
 };

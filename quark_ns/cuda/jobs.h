@@ -7,4 +7,4 @@
 #include "quantiles.h"
 #include "reprojection.h"
 
-#define JOBS(X) X(Composite) X(Blend) X(Match) X(Disagree) X(Quantiles) X(Attend) X(Splat) X(Behind)
+#define JOBS(X) X(Composite) X(Blend) X(Match) X(Inconsistency) X(Quantiles) X(Attend) X(Splat) X(CompositeUnder)

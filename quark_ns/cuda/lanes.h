@@ -204,7 +204,7 @@ BODY Real sigmoid(Real x) { return 1.0f / (1.0f + exponential(-x)); }
 BODY Real centres(int first, int size) { return (to_real(lane_index() + first) + 0.5f) * (1.0f / size); }
 
 // A bfloat16 is the upper half of a float.
-BODY Real load_halves(const uint16_t* from) {
+BODY Real load_bfloat16(const uint16_t* from) {
 #if defined(__CUDACC__)
   const Halves halves = *from;
 #else
@@ -217,7 +217,7 @@ BODY Real load_halves(const uint16_t* from) {
   return value;
 }
 
-BODY void store_halves(uint16_t* to, Real value) {
+BODY void store_bfloat16(uint16_t* to, Real value) {
   Bits bits;
   memcpy(&bits, &value, sizeof bits);
   const Halves halves = narrowed((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);

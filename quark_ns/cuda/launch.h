@@ -3,8 +3,10 @@
 
 #include "lanes.h"
 
+// The threads in a block.
 constexpr int kBlock = 128;
 
+// Whether a job's elements add to the same outputs, so that the host must not split its rows among threads.
 template <typename Job>
 inline constexpr bool kScatters = false;
 

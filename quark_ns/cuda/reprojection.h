@@ -1,4 +1,4 @@
-// Rendering the layers into the source views, a layer at a time from the nearest: Splat it, then put it Behind.
+// Rendering the layers into the source views, a layer at a time from the nearest: `Splat` it, then `CompositeUnder`.
 // quark_ns/network/reprojection.py computes the same with gradients.
 #pragma once
 
@@ -7,14 +7,15 @@
 // A pixel of the layer in a view: its features and its alpha, each times alpha, and how much landed there.
 constexpr int kSplatted = kChannels + 2;
 
+// Splats one layer bilinearly into each view.
 struct Splat {
   int columns, rows;  // The layer's cells × kChannels, and the views.
   int width, height, image_width, image_height;
-  const float* warps;       // [views, 3, 4]
-  const float* positions;   // [cells]
-  const float* alphas;      // [cells]
-  const float* appearance;  // [cells, kChannels]
-  float* splatted;          // [views, pixels, kSplatted], added to.
+  const float* warps;        // [views, 3, 4]
+  const float* disparities;  // [cells]
+  const float* alphas;       // [cells]
+  const float* appearance;   // [cells, kChannels]
+  float* splatted;           // [views, pixels, kSplatted], added to.
 
   // A GPU's thread takes one channel of one cell. The host's takes them all, for as many cells as it has lanes.
   static constexpr int kSpan = kLanes == 1 ? 1 : kChannels;
@@ -24,7 +25,7 @@ struct Splat {
     const int cell = column / kChannels, channel = column % kChannels, left = columns / kChannels - cell;
     Real x, y;
     cell_centres(cell, width, height, x, y);
-    const Corners corners(warps + 12 * row, x, y, load(positions + cell, left), image_width, image_height);
+    const Corners corners(warps + 12 * row, x, y, load(disparities + cell, left), image_width, image_height);
     float* image = splatted + static_cast<int64_t>(row) * image_width * image_height * kSplatted;
     for (int voxel = 0; voxel < kLanes && voxel < left; ++voxel) {
       const float* own = appearance + static_cast<int64_t>(cell + voxel) * kChannels + channel;
@@ -45,19 +46,19 @@ struct Splat {
 template <>
 inline constexpr bool kScatters<Splat> = true;
 
-// Where splats pile up they are averaged.
-struct Behind {
-  int columns, rows;      // A view's pixels × kChannels, and the views.
-  const float* splatted;  // [views, pixels, kSplatted]
-  const float* covered;   // [views, pixels]: the alpha of the nearer layers.
-  float* covering;        // The same with this layer.
-  float* features;        // [views, pixels, kChannels], added to.
+// Composites a splatted layer under the nearer ones. Where splats pile up they are averaged.
+struct CompositeUnder {
+  int columns, rows;          // A view's pixels × kChannels, and the views.
+  const float* splatted;      // [views, pixels, kSplatted]
+  const float* alpha_before;  // [views, pixels]: the alpha of the nearer layers.
+  float* alpha_after;         // The same with this layer.
+  float* features;            // [views, pixels, kChannels], added to.
 
   BODY void operator()(int column, int row) const {
     const int64_t at = static_cast<int64_t>(row) * columns + column, pixel = at / kChannels;
     const float* own = splatted + pixel * kSplatted;
-    const float shown = (1.0f - covered[pixel]) / (own[kChannels + 1] > 1.0f ? own[kChannels + 1] : 1.0f);
+    const float shown = (1.0f - alpha_before[pixel]) / (own[kChannels + 1] > 1.0f ? own[kChannels + 1] : 1.0f);
     store(features + at, load(features + at, kLanes) + load(own + column % kChannels, kLanes) * shown, kLanes);
-    if (column % kChannels == 0) covering[pixel] = covered[pixel] + own[kChannels] * shown;
+    if (column % kChannels == 0) alpha_after[pixel] = alpha_before[pixel] + own[kChannels] * shown;
   }
 };

@@ -1,44 +1,48 @@
-// The source photos, and sampling them at a point of the target's frustum. kernels.py mirrors the structs.
+// The source photos, and sampling them at a point of the target's frustum. structs.py mirrors the structs.
 #pragma once
 
 #include "launch.h"
 
-// quark_ns/sources.py says what these four are. The kernels' twins use its values.
+// structs.py explains these five constants. The kernels' PyTorch references use its values, so the tests compare them.
 constexpr int kMaxViews = 8;
-constexpr float kFeather = 0.01f, kUnseen = 1e-6f, kOverhang = 0.015f;
 constexpr int kWeightings = 4;
+constexpr float kFeather = 0.01f;
+constexpr float kOutsideWeight = 1e-6f;
+constexpr float kEdgeExtension = 0.015f;
 
 struct View {
-  const int32_t* pixels;  // Four bytes each, as quark_ns/textures.py lays them out.
+  const int32_t* pixels;  // Four bytes each, as quark_ns/sources/pyramids.py lays them out.
   int width, height;      // Each at least 2.
-  float warp[12];         // (x, y, position, 1) in the target to (u·w, v·w, w) in the photo.
+  float warp[12];         // (x, y, normalised disparity, 1) in the target to (u·w, v·w, w) in the photo.
   float gain[3];          // Brings it to the target's exposure.
-  float fade;             // Falls from 1 to 0 before it leaves the set.
+  float weight;           // Falls from 1 to 0 before the view leaves the set of sources.
 };
 
 // All that changes from frame to frame. Jobs point to it, so that a CUDA graph can replay them.
 struct Views {
   View view[kMaxViews];
   int count;
-  float near, far;  // Of the target's frustum.
-  float weights[kWeightings][kMaxViews];  // For matching.
+  float near, far;                           // Of the target's frustum.
+  float weightings[kWeightings][kMaxViews];  // Weights of the views, under each of which matching costs are averaged.
 };
 
-struct Spot {
+// Where a point falls in a photo, which runs from 0 to 1.
+struct Projection {
   Real u, v;
-  Real du, dv;  // Their slopes along the target's ray.
+  Real du, dv;  // Their derivatives by the disparity.
   Real inside;  // How far from the photo's edge; negative outside it.
 };
 
+// A bilinear sample of a photo.
 struct Texel {
   Real channel[4];  // From 0 to 255.
-  Real slope[4];    // Along the target's ray. The compiler drops them where they go unused.
+  Real slope[4];    // Derivatives by the disparity. The compiler drops them where they go unused.
 };
 
-BODY Spot project(const float* warp, Real x, Real y, Real position) {
+BODY Projection project(const float* warp, Real x, Real y, Real disparity) {
   Real q[3];
   UNROLL
-  for (int i = 0; i < 3; ++i) q[i] = warp[4 * i + 0] * x + warp[4 * i + 1] * y + warp[4 * i + 2] * position + warp[4 * i + 3];
+  for (int i = 0; i < 3; ++i) q[i] = warp[4 * i + 0] * x + warp[4 * i + 1] * y + warp[4 * i + 2] * disparity + warp[4 * i + 3];
   const Real inverse = 1.0f / larger(q[2], fill(1e-6f));
   const Real u = q[0] * inverse, v = q[1] * inverse;
   const Real du = (warp[2] - u * warp[10]) * inverse, dv = (warp[6] - v * warp[10]) * inverse;
@@ -46,16 +50,16 @@ BODY Spot project(const float* warp, Real x, Real y, Real position) {
 }
 
 // 1 inside the photo, and 0 from its edge on.
-BODY Real seen(const Spot& spot) { return clamped(spot.inside * (1.0f / kFeather), 0.0f, 1.0f); }
+BODY Real feathered(const Projection& projection) { return clamped(projection.inside * (1.0f / kFeather), 0.0f, 1.0f); }
 
-// 1 up to the photo's edge, and 0 once its edge has been drawn out too far.
-BODY Real reached(const Spot& spot) { return clamped(1.0f + spot.inside * (1.0f / kOverhang), 0.0f, 1.0f); }
+// 1 up to the photo's edge, and 0 where the extension of its edge ends.
+BODY Real extended(const Projection& projection) { return clamped(1.0f + projection.inside * (1.0f / kEdgeExtension), 0.0f, 1.0f); }
 
-BODY Texel sample(const View& view, const Spot& spot) {
-  const Real free_x = spot.u * static_cast<float>(view.width) - 0.5f, x = clamped(free_x, 0.0f, view.width - 1.0f);
-  const Real free_y = spot.v * static_cast<float>(view.height) - 0.5f, y = clamped(free_y, 0.0f, view.height - 1.0f);
-  const Real dx = x == free_x ? spot.du * static_cast<float>(view.width) : Real{};
-  const Real dy = y == free_y ? spot.dv * static_cast<float>(view.height) : Real{};
+BODY Texel sample(const View& view, const Projection& projection) {
+  const Real free_x = projection.u * static_cast<float>(view.width) - 0.5f, x = clamped(free_x, 0.0f, view.width - 1.0f);
+  const Real free_y = projection.v * static_cast<float>(view.height) - 0.5f, y = clamped(free_y, 0.0f, view.height - 1.0f);
+  const Real dx = x == free_x ? projection.du * static_cast<float>(view.width) : Real{};
+  const Real dy = y == free_y ? projection.dv * static_cast<float>(view.height) : Real{};
   const Int left = to_int(smaller(x, fill(view.width - 2.0f))), top = to_int(smaller(y, fill(view.height - 2.0f)));
   const Real across = x - to_real(left), down = y - to_real(top);
   Int corners[4];
@@ -70,7 +74,7 @@ BODY Texel sample(const View& view, const Spot& spot) {
     texel.channel[i] = mix(upper, lower, down);
     texel.slope[i] = mix(b - a, d - c, down) * dx + (lower - upper) * dy;
   }
-  // The gain lets go in the highlights, so that what the camera clipped stays white.
+  // Exposure gains fade out near white, so that clipped pixels stay white.
   UNROLL
   for (int i = 0; i < 3; ++i) {
     const Real square = texel.channel[i] * texel.channel[i] * (1.0f / (255 * 255)), easing = (1.0f - view.gain[i]) * square * square;

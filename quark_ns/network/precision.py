@@ -14,4 +14,5 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """A context in which convolutions and linear maps run in bfloat16, if this device supports it."""
     return torch.autocast(device.type, torch.bfloat16) if _has_bfloat16(device) else nullcontext()

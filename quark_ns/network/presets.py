@@ -1,14 +1,15 @@
-"""The tables that drive the network."""
+"""The presets: tables of the sizes and blocks of each step, from which the network is built."""
 
 import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ns_common.camera import Camera
-
 Grid = tuple[int, int]
 """Rows and columns."""
 PresetName = Literal["small", "paper", "paper-plus"]
+
+SCALE_PENALTY = 0.25
+"""In radians: the ray angle that counts against a view as much as being e times nearer or farther than the target."""
 
 
 @dataclass(frozen=True)
@@ -22,38 +23,44 @@ class Step:
     """An: attention with n heads. C: a convolutional block. L: a block across neighbouring layers, which is ours."""
 
     @property
-    def looks(self) -> bool:
-        """Whether it consults the views."""
+    def reads_views(self) -> bool:
+        """Whether it has an Update half, which only attention blocks need."""
         return "A" in self.blocks
 
 
 @dataclass(frozen=True)
 class Prior:
+    """The sizes of the matching prior."""
+
     planes: int
+    """The depths of the plane sweep."""
     zoom: int
-    """The size of the sweep. The two refinements each double it."""
+    """The size of the sweep's grid, in multiples of the first step's. Each of the two cascade stages doubles it."""
     hypotheses: int = 16
-    """The depths that the first refinement tries at each cell."""
+    """The depth hypotheses of the first cascade stage, at each cell."""
     layers: int = 4
-    """Those that the second tries, which become the LDM's layers."""
+    """Those of the second stage, which become the LDM's layers."""
     channels: tuple[int, int, int] = (48, 32, 16)
-    """Of the two refinements, and of the network that blends the views."""
+    """The feature channels of the two stages, and of the blending network."""
 
 
 @dataclass(frozen=True)
 class Preset:
+    """One architecture of the network."""
+
     name: PresetName
     steps: tuple[Step, ...]
     """The first initialises. The others update and fuse."""
     channels: int
     volume: Grid
-    """The first step's layer, for a large image. Other aspect ratios keep its pixel count."""
+    """The size of the first step's layers, for a large image. Other aspect ratios keep its pixel count."""
     features: Grid
+    """The same for the coarsest image features."""
     cell: int
     """The least width, in pixels, of a cell of the first step. Small images get smaller grids."""
     prior: Prior | None = None
     renders: bool = True
-    """Whether an update sees the layers as rendered into its view."""
+    """Whether an update sees the layers rendered into its view: the paper's render-and-refine."""
     attends: bool = True
     """Whether attention weighs the views. If not, it takes their mean."""
 
@@ -64,26 +71,30 @@ class Preset:
 
     @property
     def layers(self) -> int:
+        """The number of layers in the LDM."""
         return self.prior.layers if self.prior else self.steps[-1].layers
 
     @property
     def feature_zoom(self) -> int:
-        return max(step.zoom for step in self.steps if step.looks)
+        """The size of the finest image features, in multiples of the coarsest."""
+        return max(step.zoom for step in self.steps if step.reads_views)
 
-    def volume_grid(self, camera: Camera) -> Grid:
-        return self._grid(camera, self.volume)
+    def volume_grid(self, width: int, height: int) -> Grid:
+        """The first step's grid for a target of this size in pixels."""
+        return self._grid(width, height, self.volume)
 
-    def feature_grid(self, camera: Camera) -> Grid:
-        return self._grid(camera, self.features)
+    def feature_grid(self, width: int, height: int) -> Grid:
+        """The coarsest features' grid for a photo of this size in pixels."""
+        return self._grid(width, height, self.features)
 
     @property
     def input_zoom(self) -> int:
-        """The size of the photos that the encoder reads."""
+        """The size of the images that the encoder reads, in multiples of the coarsest features."""
         return 2 * self.feature_zoom
 
-    def _grid(self, camera: Camera, largest: Grid) -> Grid:
-        cell = max(self.cell, math.sqrt(camera.width * camera.height / math.prod(largest)))
-        return max(1, round(camera.height / cell)), max(1, round(camera.width / cell))
+    def _grid(self, width: int, height: int, largest: Grid) -> Grid:
+        cell = max(self.cell, math.sqrt(width * height / math.prod(largest)))
+        return max(1, round(height / cell)), max(1, round(width / cell))
 
 
 def _paper_steps(layers: int) -> tuple[Step, ...]:
@@ -113,12 +124,13 @@ PRESETS: dict[PresetName, Preset] = {
 
 
 def preset_for(name: PresetName, matching_prior: bool) -> Preset:
+    """The named preset, with the matching prior added or removed."""
     preset = PRESETS[name]
     if matching_prior:
         return replace(preset, prior=preset.prior or Prior(planes=96, zoom=2))
     *earlier, last = preset.steps  # The blend logits are then the scores of the last step's views.
     return replace(
-        preset, prior=None, steps=(*earlier, last if last.looks else replace(last, blocks=f"A1 {last.blocks}"))
+        preset, prior=None, steps=(*earlier, last if last.reads_views else replace(last, blocks=f"A1 {last.blocks}"))
     )
 
 

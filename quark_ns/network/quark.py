@@ -1,162 +1,160 @@
-"""The network: a learned start, then Update & Fuse for each row of a preset's table."""
+"""The whole network: it encodes the views, initialises the volume, and runs Update & Fuse for each row of a preset."""
 
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from quark_ns.network.attention import Fusion, Query, Updates
-from quark_ns.network.blending import Blending
-from quark_ns.network.blocks import (
-    Collapse,
-    ConvBlock,
-    Norm,
-    Volume,
-    enlarged,
-    zeroed,
-)
-from quark_ns.network.encoder import RAY_CHANNELS, Encoder, Pyramid, encode_rays
+from quark_ns.network.batch import Batch, FeaturePyramid
+from quark_ns.network.blocks import Collapse, ConvBlock, RmsNorm, ViewFeatures, Volume, upsampled, zero_parameters
+from quark_ns.network.encoder import RAY_CHANNELS, Encoder, encode_rays
 from quark_ns.network.precision import mixed_precision
 from quark_ns.network.presets import Grid, Preset, Step
-from quark_ns.network.prior import Belief
-from quark_ns.network.refinement import Layering, Narrowing
-from quark_ns.network.reprojection import Warps, render_to_views
-from quark_ns.network.sweep import Evidence, Sweep
-from quark_ns.rendering.cuda_graphs import fed
-from quark_ns.rendering.ldm import LayeredDepthMap, Layers, positions, resize
-from quark_ns.sources.source_views import SourceViews
+from quark_ns.network.prior.blending import Blending
+from quark_ns.network.prior.cascade import DepthStage, LayerStage
+from quark_ns.network.prior.cost_volume import DepthDistribution
+from quark_ns.network.prior.sweep import PlaneSweep, SweepOutput
+from quark_ns.network.reprojection import render_to_views
+from quark_ns.rendering.ldm import LayeredDepthMap, Layers, banded_disparities, resize
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """The sources' features, and the part of each view that they cover."""
+class Prediction:
+    """The network's output for a batch."""
 
-    pyramid: Pyramid
-    warps: Warps
-
-
-@dataclass(frozen=True)
-class Estimate:
     ldm: LayeredDepthMap
-    beliefs: tuple[Belief, ...] = ()
-    """The depths on the way to it. No gradient reaches them from the LDM, so they need a loss of their own."""
+    distributions: tuple[DepthDistribution, ...] = ()
+    """Those of the sweep and the first cascade stage. The LDM passes them no gradient, so they have their own loss."""
 
 
 class Quark(nn.Module):
+    """Predicts a layered depth map (LDM) in the frustum of each target of a batch.
+
+    In the paper's form, the LDM is decoded from the last volume. With the matching prior, the volume corrects a plane
+    sweep instead, and two cascade stages and a blending network turn that into the LDM.
+    """
+
     def __init__(self, preset: Preset) -> None:
         super().__init__()
         self.preset, channels = preset, preset.channels
         self.encoder = Encoder(preset)
         self.ray_maps = nn.ModuleList(nn.Linear(RAY_CHANNELS, channels) for _ in self.encoder.levels)
-        self.start = nn.Parameter(torch.randn(channels) * (0.1 if preset.prior else 1))
+        self.initial_volume = nn.Parameter(torch.randn(channels) * (0.1 if preset.prior else 1))
         self.steps = nn.ModuleList(
-            map(UpdateAndFuse, [preset] * len(preset.steps), preset.steps, [None, *preset.steps])
+            UpdateAndFuse(preset, step, previous)
+            for step, previous in zip(preset.steps, [None, *preset.steps[:-1]], strict=True)
         )
         if prior := preset.prior:
-            self.sweep, self.narrowing = Sweep(preset, prior), Narrowing(prior)
-            self.layering, self.blending = Layering(prior), Blending(prior)
+            self.sweep = PlaneSweep(preset, prior)
+            self.depth_stage = DepthStage(prior)
+            self.layer_stage = LayerStage(prior)
+            self.blending = Blending(prior)
         else:
-            self.geometry, self.blend = Geometry(preset), Query(channels, heads=1)
+            self.geometry = Geometry(preset)
+            self.blend = Query(channels, heads=1)
 
-    def forward(self, sources: SourceViews, encoded: Encoded, grid: Grid) -> Estimate:
-        """The LDM of the sources' frustum, whose first step has `grid` cells."""
-        evidence = self.sweep(sources, grid) if self.preset.prior else None
-        views = self._with_rays(encoded, fed(sources, lambda own: own.frustum.camera.field))
-        log_fades = fed(sources, lambda own: own.fades).log()
-        volume, updates = self.start.expand(self.preset.steps[0].layers, *grid, -1), None
+    @property
+    def device(self) -> torch.device:
+        return self.initial_volume.device
+
+    def forward(self, batch: Batch) -> Prediction:
+        views = self._with_rays(batch.features or self.encoder(batch.images), batch)
+        sweep = self.sweep(batch.prior) if self.preset.prior else None
+        volume = self.initial_volume.expand(len(batch.warps), self.preset.steps[0].layers, *batch.grid, -1)
+        updates = None
         for step in self.steps:
-            volume, looked = step(volume, Encoded(views, encoded.warps), log_fades, evidence)
-            updates = looked or updates
+            volume, step_updates = step(volume, views, batch, sweep)
+            updates = step_updates or updates
 
-        if evidence is None:
-            depth, alpha = self.geometry(volume)
+        if sweep is None:
             assert updates is not None
-            blend = updates.scores(self.blend(volume.float()))
-            return Estimate(LayeredDepthMap(depth, alpha, blend))
-        swept = self.sweep.corrected(evidence, volume)
-        narrowed, features = self.narrowing(sources, swept)
-        surface = self.layering(sources, narrowed, features)
-        blend = self.blending(sources, surface)
-        ldm = LayeredDepthMap(surface.positions, surface.alpha_logits, blend, banded=False, focus=surface.focus)
-        return Estimate(ldm, (swept, narrowed))
+            depth, alpha = self.geometry(volume)
+            return Prediction(LayeredDepthMap(depth, alpha, updates.scores(self.blend(volume.float()))))
+        coarse = self.sweep.corrected(sweep, volume)
+        fine, features = self.depth_stage(batch.prior, coarse)
+        layers = self.layer_stage(batch.prior, fine, features)
+        blend = self.blending(batch.prior, batch.view_weights, layers)
+        ldm = LayeredDepthMap(layers.disparities, layers.alpha_logits, blend, False, layers.sharpening)
+        return Prediction(ldm, (coarse, fine))
 
-    def _with_rays(self, encoded: Encoded, field: Tensor) -> Pyramid:
-        """Each level's features, beside γ."""
-        _, rows, columns, _ = encoded.pyramid[0].shape
-        rays = encode_rays(encoded.warps, field, (rows, columns))
-        return [
-            torch.cat([features, enlarged(ray_map(rays).to(features), features.shape[1:3])], -1)
-            for features, ray_map in zip(encoded.pyramid, self.ray_maps, strict=True)
-        ]
+    def _with_rays(self, pyramid: FeaturePyramid, batch: Batch) -> FeaturePyramid:
+        """Joins γ to each level's features. It is computed at the coarsest level, and upsampled."""
+        _, _, rows, columns, _ = pyramid[0].shape
+        rays = encode_rays(batch.warps, batch.field_of_view, (rows, columns))
+        return tuple(
+            torch.cat([features, upsampled(ray_map(rays).to(features), features.shape[2:4])], -1)
+            for features, ray_map in zip(pyramid, self.ray_maps, strict=True)
+        )
 
 
 class Geometry(nn.Module):
-    """V·W_d and V·W_σ. With the prior they are residuals, and start at zero."""
+    """Decodes the depth and alpha logits, V·W_d and V·W_σ. With the prior they are residuals, and start at zero."""
 
     def __init__(self, preset: Preset) -> None:
         super().__init__()
-        self.norm, self.linear = Norm(), nn.Linear(preset.channels, 2)
+        self.norm = RmsNorm()
+        self.linear = nn.Linear(preset.channels, 2)
         if preset.prior:
-            zeroed(self.linear)
+            zero_parameters(self.linear)
 
     def forward(self, volume: Volume) -> tuple[Layers, Layers]:
         return self.linear(self.norm(volume.float())).unbind(-1)
 
 
 class UpdateAndFuse(nn.Module):
-    """One row of the table. The first has no layers to render yet, so it back-projects onto flat ones."""
+    """One row of the preset's table. The first has no layers to render yet, so it back-projects onto flat ones."""
 
     def __init__(self, preset: Preset, step: Step, previous: Step | None) -> None:
         super().__init__()
         channels = preset.channels
-        self.level, self.growth = step.zoom.bit_length() - 1, step.zoom // (previous or step).zoom
+        self.level = step.zoom.bit_length() - 1
+        self.upsampling = step.zoom // (previous or step).zoom
         self.collapse = Collapse(channels) if previous and step.layers < previous.layers else nn.Identity()
-        self.geometry = Geometry(preset) if previous and step.looks else None
+        self.geometry = Geometry(preset) if previous and step.reads_views else None
         renders = self.geometry is not None and preset.renders
-        self.appearance = nn.Sequential(Norm(), nn.Linear(channels, channels), nn.Sigmoid()) if renders else None
-        self.update = (
-            nn.Sequential(nn.Linear(2 * channels + renders * (channels + 1), channels)) if step.looks else None
-        )
+        self.appearance = nn.Sequential(RmsNorm(), nn.Linear(channels, channels), nn.Sigmoid()) if renders else None
+        inputs = 2 * channels + renders * (channels + 1)
+        self.update = nn.Sequential(nn.Linear(inputs, channels)) if step.reads_views else None
         if previous and self.update is not None:
             self.update.append(ConvBlock(channels))
         if preset.prior:
-            self.evidence = nn.Linear(channels * preset.steps[0].layers // step.layers, channels)
+            self.cost_features = nn.Linear(channels * preset.steps[0].layers // step.layers, channels)
         self.fusion = Fusion(channels, step.blocks, preset.attends)
 
     def forward(
-        self, volume: Volume, views: Encoded, log_fades: Tensor, evidence: Evidence | None
+        self, volume: Volume, views: FeaturePyramid, batch: Batch, sweep: SweepOutput | None
     ) -> tuple[Volume, Updates | None]:
         with mixed_precision(volume.device):
             volume = self.collapse(volume)
-        layers, rows, columns, _ = volume.shape
-        grid = rows * self.growth, columns * self.growth
-        updates = None
-        if self.update is not None:
-            answers, depths = self._look(self.update, volume, views, evidence, grid)
-            updates = Updates(answers, views.warps, depths, log_fades)
+        _, layers, rows, columns, _ = volume.shape
+        grid = rows * self.upsampling, columns * self.upsampling
+        updates = self._updates(volume, views[self.level], batch, sweep, grid) if self.update is not None else None
         with mixed_precision(volume.device):
-            volume = enlarged(volume, grid)
-            if evidence is not None:
-                heard = self.evidence(evidence.at(layers, self.level, grid))
-                volume = heard + volume.to(heard)
+            volume = upsampled(volume, grid)
+            if sweep is not None:
+                costs = self.cost_features(sweep.features(layers, self.level, grid))
+                volume = costs + volume.to(costs)
             return self.fusion(volume.contiguous(), updates), updates
 
-    def _look(
-        self, update: nn.Module, volume: Volume, views: Encoded, evidence: Evidence | None, grid: Grid
-    ) -> tuple[Volume, Layers]:
-        """The views' answers to the layers as they stand, and the positions at which the voxels read them."""
-        inputs, depth = views.pyramid[self.level], views.warps.new_zeros(len(volume), *grid)
+    def _updates(
+        self, volume: Volume, inputs: ViewFeatures, batch: Batch, sweep: SweepOutput | None, grid: Grid
+    ) -> Updates:
+        """The Update half of the step: it renders the layers into each view, and runs a small CNN there."""
+        assert self.update is not None
+        size, layers, rows, columns, _ = volume.shape
+        depth = batch.warps.new_zeros(size, layers, *grid)
         if self.geometry is not None:
             depth, alpha = self.geometry(volume)
-            if evidence is not None:
-                matched_depth, matched_alpha = evidence.layer_logits(len(volume), (volume.shape[1], volume.shape[2]))
-                depth, alpha = depth + matched_depth, alpha + matched_alpha
+            if sweep is not None:
+                prior_depth, prior_alpha = sweep.layer_logits(layers, (rows, columns))
+                depth, alpha = depth + prior_depth, alpha + prior_alpha
             if self.appearance is not None:
-                coarse = inputs.shape[1] // self.growth, inputs.shape[2] // self.growth
-                layers = self.appearance(volume.float()), alpha.sigmoid(), positions(depth)
-                rendered = render_to_views(*layers, views.warps, coarse).to(inputs)
-                inputs = torch.cat([enlarged(rendered, inputs.shape[1:3]), inputs], -1)
-            depth = resize(depth[None], grid)[0]
+                coarse = inputs.shape[2] // self.upsampling, inputs.shape[3] // self.upsampling
+                decoded = self.appearance(volume.float()), alpha.sigmoid(), banded_disparities(depth)
+                rendered = render_to_views(*decoded, batch.warps, coarse).to(inputs)
+                inputs = torch.cat([upsampled(rendered, inputs.shape[2:4]), inputs], -1)
+            depth = resize(depth, grid)
         with mixed_precision(volume.device):
-            answers = update(inputs)
-        return answers, positions(depth)
+            features = self.update(inputs)
+        return Updates(features, batch.warps, banded_disparities(depth), batch.view_weights.log())

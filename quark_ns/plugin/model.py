@@ -1,8 +1,8 @@
 """quark-ldm's model: it draws from the training photos, and shows the viewer how."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 from nerfstudio.data.scene_box import OrientedBox
@@ -16,34 +16,35 @@ from ns_common.host.model import EngineModel, as_outputs
 from ns_common.rendering import Colour, Rendering
 from ns_common.training import Plan, State
 from quark_ns.cuda.build import library
-from quark_ns.data.datasets import ManyScenes
+from quark_ns.data.datasets import LazyDataset, MultiSceneDataset
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
-from quark_ns.plugin.inspection import Readout, contact_sheet, cropped, single_layer
-from quark_ns.rendering.renderer import render
+from quark_ns.plugin.inspection import Readout, contact_sheet, single_layer
+from quark_ns.plugin.settings import QuarkSettings
+from quark_ns.rendering.cropping import cropped
+from quark_ns.rendering.renderer import RenderInputs, render
 from quark_ns.rendering.synthesis import Synthesizer
 from quark_ns.sources.scene import Scene
 from quark_ns.training.fine_tuning import FineTuning
 from quark_ns.training.training import ENGINE, QuarkTraining
 from quark_ns.weights import SHIPPED, load_weights
 
-if TYPE_CHECKING:
-    from quark_ns.plugin.config import QuarkModelConfig
-
 
 class QuarkModel(EngineModel):
+    """Fine-tunes on one capture or trains across several. Opened only to draw, it builds no optimiser or data set."""
+
     ENGINE = ENGINE
-    config: "QuarkModelConfig"
+    config: QuarkSettings
     engine: QuarkTraining
 
     def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:
         library(self.device)  # A missing compiler is reported now, not after training.
         config = self.config
-        network = self._first_network(plan.seed, resumed=state is not None).to(self.device)
+        network = self._initial_network(plan.seed, resumed=state is not None).to(self.device)
         self.show(capture)
         if others:
-            curriculum = ManyScenes(others, config.preset, config, plan, self.device)
-            self.engine = QuarkTraining(network, curriculum, config, plan, state)
+            dataset = LazyDataset(partial(MultiSceneDataset, others, config.preset, config, plan, self.device))
+            self.engine = QuarkTraining(network, dataset, config, plan, state)
         else:
             self.engine = FineTuning(network, self._scene, config, plan, state)
         self.layer = ViewerSlider("Layer", 0, 0, config.preset.layers, 1, hint="1 is the farthest; 0 shows all")
@@ -51,9 +52,10 @@ class QuarkModel(EngineModel):
 
     def show(self, capture: Capture) -> None:
         self._scene = Scene(capture, self.config.preset, self.device)
-        self._frozen: tuple[int, Synthesizer] | None = None
+        self._cached: tuple[int, Synthesizer] | None = None
 
-    def _first_network(self, seed: int, resumed: bool) -> Quark:
+    def _initial_network(self, seed: int, resumed: bool) -> Quark:
+        """The network that a new run starts from. A resumed run loads its checkpoint into it."""
         preset, weights = self.config.preset, self.config.weights
         if resumed or weights.lower() == "none" or (weights == "shipped" and preset != PRESETS["small"]):
             with torch.random.fork_rng(devices=[]):
@@ -65,30 +67,31 @@ class QuarkModel(EngineModel):
         return network
 
     def synthesizer(self) -> Synthesizer:
-        if self._frozen is None or self._frozen[0] != self.engine.steps_done:
+        """Draws the shown capture with the run's present weights."""
+        if self._cached is None or self._cached[0] != self.engine.steps_done:
             scene = self.engine.scene if isinstance(self.engine, FineTuning) else self._scene
-            self._frozen = self.engine.steps_done, Synthesizer(self.engine.network, scene)
-        return self._frozen[1]
+            self._cached = self.engine.steps_done, Synthesizer(self.engine.network, scene)
+        return self._cached[1]
 
     def draw(self, camera: Camera, background: Colour) -> Rendering:
         return self.synthesizer().render(camera, background)
 
     def outputs(self, camera: Camera, background: Colour, crop: OrientedBox | None) -> dict[str, Tensor]:
         synthesizer = self.synthesizer()
-        chosen = synthesizer.choose(camera)
-        sources = chosen.sources
+        selected = synthesizer.select(camera)
+        sources = selected.sources
         if crop is None and not self.layer.value:
             outputs = as_outputs(synthesizer.draw(sources, background))
         else:
             ldm = synthesizer.predict(sources)
-            ldm = ldm if crop is None else cropped(ldm, sources.frustum, crop)
+            ldm = ldm if crop is None else cropped(ldm, sources.frustum, crop.within)
             ldm = single_layer(ldm, self.layer.value - 1) if self.layer.value else ldm
-            outputs = as_outputs(render(ldm, sources, background))
+            outputs = as_outputs(render(ldm, RenderInputs.of(sources, background)))
         # nerfstudio takes depth along the ray from every model but splatfacto.
         x = (torch.arange(camera.width, device=self.device) + 0.5 - camera.cx) / camera.fx
         y = (torch.arange(camera.height, device=self.device) + 0.5 - camera.cy) / camera.fy
         outputs["depth"] *= (1 + x.square() + y.square()[:, None]).sqrt()[..., None]
         if self.sources.gui_handle is not None:  # `ns-render dataset` would save every output.
             outputs["sources"] = contact_sheet(sources, outputs["rgb"])
-            self.sources.value = ", ".join(self._scene.capture.names[view] for view in chosen.views)
+            self.sources.value = ", ".join(self._scene.capture.names[view] for view in selected.views)
         return outputs

@@ -8,7 +8,7 @@ from torch import Tensor
 from ns_common.camera import Camera
 from ns_common.rendering import Colour, Rendering
 from quark_ns.rendering.ldm import LayeredDepthMap
-from quark_ns.rendering.renderer import render
+from quark_ns.rendering.renderer import RenderInputs, render
 from quark_ns.rendering.synthesis import Synthesizer
 from quark_ns.sources.frustum import Frustum
 
@@ -18,14 +18,15 @@ Region = Callable[[Float[Tensor, "n 3"]], Bool[Tensor, " n"]]
 
 def render_cropped(synthesizer: Synthesizer, target: Camera, background: Colour, region: Region) -> Rendering:
     """Renders a view in which the background shows wherever the scene lies outside the region."""
-    sources = synthesizer.choose(target).sources
-    return render(cropped(synthesizer.predict(sources), sources.frustum, region), sources, background)
+    sources = synthesizer.select(target).sources
+    ldm = cropped(synthesizer.predict(sources), sources.frustum, region)
+    return render(ldm, RenderInputs.of(sources, background))
 
 
 def cropped(ldm: LayeredDepthMap, frustum: Frustum, region: Region) -> LayeredDepthMap:
-    """Returns the LDM with its layers made clear wherever they lie outside the region."""
-    depths = frustum.depth(ldm.positions(ldm.depth_logits.shape[1:]))
+    """Returns the LDM with its layers made transparent wherever they lie outside the region."""
+    depths = frustum.depth(ldm.disparities(ldm.depth_logits.shape[1:]))
     camera = frustum.camera.resized(depths.shape[2], depths.shape[1])
     rays = depths.new_tensor(camera.rays(camera.pixel_centres()))
     points = depths.new_tensor(camera.centre) + depths[..., None] * rays
-    return ldm.only(region(points.view(-1, 3)).view_as(depths))
+    return ldm.masked(region(points.view(-1, 3)).view_as(depths))

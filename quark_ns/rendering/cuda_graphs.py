@@ -1,72 +1,65 @@
-"""Drawing a frame by replaying a CUDA graph.
+"""Drawing frames by replaying a CUDA graph, which saves launching each of their many small kernels from Python."""
 
-A graph repeats its kernels with the same arguments. So all that differs between frames of one size reaches the
-device through `fed`, and a replay first refills what was fed.
-"""
-
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from quark_ns.sources.source_views import SourceViews
+from quark_ns.network.batch import map_leaves
 
-Make = Callable[[SourceViews], ArrayLike | Tensor]
 Result = TypeVar("Result")
 
-_feeder: ContextVar[Callable[[Make, Callable[[], Tensor]], Tensor] | None] = ContextVar("feeder", default=None)
+_CALLS_BEFORE_CAPTURE = 3
+"""A graph is captured once this many calls in a row have had the same shapes, since a capture costs several frames."""
 
 
-def fed(sources: SourceViews, make: Make) -> Tensor:
-    """`make(sources)` on their device; in float32, unless it is a tensor. `make` may use nothing else that varies,
-    and the result may not be changed in place."""
+class Graph(Generic[Result]):
+    """A function of tensors, or of dataclasses of them, captured for inputs of one shape.
 
-    def fresh() -> Tensor:
-        return _tensor(make(sources)).to(sources.device, non_blocking=True)
+    A graph repeats its kernels on the same memory. So a call copies its inputs into those of the capture, and
+    overwrites the result of the call before.
+    """
 
-    feeder = _feeder.get()
-    return feeder(make, fresh) if feeder else fresh()
+    def __init__(self, function: Callable[..., Result], *inputs: Any) -> None:
+        self._inputs, self._graph = map_leaves(_cloned, inputs), torch.cuda.CUDAGraph()
+        function(*self._inputs)  # This pass lets the libraries choose their kernels, which a capture cannot.
+        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+            self._result = function(*self._inputs)
 
+    def __call__(self, *inputs: Any) -> Result:
+        map_leaves(lambda captured, new: captured.copy_(new) if isinstance(new, Tensor) else None, self._inputs, inputs)
+        return self.replay()
 
-class Replay(Generic[Result]):
-    """Each call of it overwrites the last one's result."""
-
-    def __init__(self, function: Callable[[SourceViews], Result], sources: SourceViews) -> None:
-        self._feeds: list[tuple[Make, Tensor]] = []
-
-        def record(make: Make, fresh: Callable[[], Tensor]) -> Tensor:
-            self._feeds.append((make, fresh().clone()))
-            return self._feeds[-1][1]
-
-        with _feeding(record):  # This pass also lets the libraries choose their kernels, which a capture cannot.
-            function(sources)
-        recorded, self._graph = iter(self._feeds), torch.cuda.CUDAGraph()
-        with _feeding(lambda *_: next(recorded)[1]), torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-            self._result = function(sources)
-
-    def __call__(self, sources: SourceViews) -> Result:
-        for make, tensor in self._feeds:
-            tensor.copy_(_tensor(make(sources)), non_blocking=True)
-        return self.again()
-
-    def again(self) -> Result:
+    def replay(self) -> Result:
+        """Runs it again on the last inputs."""
         self._graph.replay()
         return self._result
 
 
-def _tensor(values: ArrayLike | Tensor) -> Tensor:
-    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, np.float32))
+class Graphed(Generic[Result]):
+    """Calls a function directly while the shapes of its inputs change, and through a `Graph` once they stay."""
+
+    def __init__(self, function: Callable[..., Result]) -> None:
+        self._function = function
+        self._streak: tuple[Hashable, int] = None, 0
+        self._captured: tuple[Hashable, Graph[Result]] | None = None
+
+    def __call__(self, *inputs: Any) -> Result:
+        signature = map_leaves(_signature, inputs)
+        self._streak = signature, (self._streak[1] + 1 if self._streak[0] == signature else 1)
+        if self._captured is None or self._captured[0] != signature:
+            if self._streak[1] < _CALLS_BEFORE_CAPTURE:
+                return self._function(*inputs)
+            self._captured = None  # This frees its memory for the next.
+            self._captured = signature, Graph(self._function, *inputs)
+        return map_leaves(_cloned, self._captured[1](*inputs))
 
 
-@contextmanager
-def _feeding(feeder: Any) -> Iterator[None]:
-    token = _feeder.set(feeder)
-    try:
-        yield
-    finally:
-        _feeder.reset(token)
+def _cloned(leaf: Any) -> Any:
+    return leaf.clone() if isinstance(leaf, Tensor) else leaf
+
+
+def _signature(leaf: Any) -> Hashable:
+    """What a graph fixes of an input. A list only keeps photos alive, so it does not count."""
+    return leaf.shape if isinstance(leaf, Tensor) else None if isinstance(leaf, list) else leaf

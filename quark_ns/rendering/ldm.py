@@ -1,4 +1,4 @@
-"""The layered depth map (LDM): what the network predicts for one target."""
+"""The layered depth map (LDM), which the network predicts for a target, and the geometry of its layers."""
 
 from __future__ import annotations
 
@@ -9,43 +9,55 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-Layers = Float[Tensor, "layers height width"]
+Layers = Float[Tensor, "*batch layers height width"]
+"""One value for each cell of each layer, with the farthest layer first. Inside the network there is always a batch."""
 
-_CLEAR = -1e3
+SHARPENING_BANDS = 3
+"""The frequency bands of the picture that an LDM may sharpen or soften."""
+_TRANSPARENT_LOGIT = -1e3
+"""An alpha logit whose sigmoid stays 0 when it is interpolated with its neighbours."""
 
 
 @dataclass(frozen=True)
 class LayeredDepthMap:
-    """Layers in the target's frustum, farthest first. All values are raw: they are activated after upsampling."""
+    """Layers in the target's frustum. As in the paper, its values are raw, and are activated after upsampling."""
 
     depth_logits: Layers
     alpha_logits: Layers
-    blend_logits: Float[Tensor, "layers views height width"]
+    blend_logits: Float[Tensor, "*batch layers views height width"]
     banded: bool = True
-    """Whether each layer keeps to a band, as in the paper. If not, the depth logits are the positions themselves."""
-    focus: Float[Tensor, "octaves height width"] | None = None
-    """How much of each band of detail to add to the picture or, down to -1, to take from it. Finest first."""
+    """Whether each layer keeps to a band, as in the paper. If not, the depth logits are normalised disparities."""
+    sharpening: Float[Tensor, "*batch bands height width"] | None = None
+    """How much of each frequency band to add to the picture or, down to -1, to take from it. The finest is first."""
 
-    def positions(self, size: tuple[int, ...]) -> Layers:
+    def __getitem__(self, target: int) -> LayeredDepthMap:
+        """The LDM of one target of a batch."""
+        logits = self.depth_logits[target], self.alpha_logits[target], self.blend_logits[target]
+        return LayeredDepthMap(*logits, self.banded, None if self.sharpening is None else self.sharpening[target])
+
+    def disparities(self, size: tuple[int, ...]) -> Layers:
+        """The normalised disparities of one target's layers, at this height and width."""
         logits = resize(self.depth_logits[None], size)[0]
-        return positions(logits) if self.banded else logits
+        return banded_disparities(logits) if self.banded else logits
 
-    def only(self, shown: Bool[Tensor, "layers #height #width"]) -> LayeredDepthMap:
-        return replace(self, alpha_logits=self.alpha_logits.where(shown, _CLEAR))
+    def masked(self, shown: Bool[Tensor, "layers #height #width"]) -> LayeredDepthMap:
+        """The same LDM, transparent wherever it is not `shown`."""
+        return replace(self, alpha_logits=self.alpha_logits.where(shown, _TRANSPARENT_LOGIT))
 
 
-def positions(depth_logits: Layers) -> Layers:
-    """Each layer keeps to its own band of the frustum, so layers never cross."""
-    layers = len(depth_logits)
+def banded_disparities(depth_logits: Layers) -> Layers:
+    """The paper's depth activation. Each layer keeps to its own band of the frustum, so layers never cross."""
+    layers = depth_logits.shape[-3]
     return (torch.arange(layers, device=depth_logits.device)[:, None, None] + 0.5 + 0.5 * depth_logits.tanh()) / layers
 
 
-def transmittances(alphas: Float[Tensor, "layers *shape"]) -> Float[Tensor, "layers *shape"]:
-    """How much of each layer shows through those in front, which come after it."""
-    clear = [torch.ones_like(alphas[0])]
-    for alpha in alphas.unbind()[:0:-1]:
-        clear.append(clear[-1] * (1 - alpha))
-    return torch.stack(clear[::-1])
+def transmittances(alphas: Tensor, dim: int = 0) -> Tensor:
+    """How much of each layer shows through the nearer ones, which come after it along `dim`."""
+    layers = alphas.unbind(dim)
+    nearest_first = [torch.ones_like(layers[0])]
+    for alpha in layers[:0:-1]:
+        nearest_first.append(nearest_first[-1] * (1 - alpha))
+    return torch.stack(nearest_first[::-1], dim)
 
 
 def resize(planes: Float[Tensor, "n channels h w"], size: tuple[int, ...]) -> Float[Tensor, "n channels height width"]:
@@ -53,14 +65,18 @@ def resize(planes: Float[Tensor, "n channels h w"], size: tuple[int, ...]) -> Fl
 
 
 def cell_centres(count: int, like: Tensor) -> Float[Tensor, " count"]:
+    """The centres of `count` equal cells between 0 and 1."""
     return (torch.arange(count, device=like.device, dtype=like.dtype) + 0.5) / count
 
 
-def project(warps: Float[Tensor, "views 3 4"], layers: Layers) -> Float[Tensor, "views layers height width 2"]:
-    """Where each point of the layers falls in each view, which runs from -1 to 1 as for `grid_sample`."""
-    _, height, width = layers.shape
-    along_x, along_y, along_position, origin = warps[..., None, None, None].unbind(2)
-    flat = along_x * cell_centres(width, layers) + (along_y * cell_centres(height, layers)[:, None] + origin)
-    u, v, w = torch.addcmul(flat, along_position, layers).unbind(1)
+def project(
+    warps: Float[Tensor, "*batch views 3 4"], disparities: Layers
+) -> Float[Tensor, "*batch views layers height width 2"]:
+    """Where each point of the layers falls in each view. A view runs from -1 to 1, as for `grid_sample`."""
+    height, width = disparities.shape[-2:]
+    along_x, along_y, along_disparity, origin = warps[..., None, None, None].unbind(-4)
+    x, y = cell_centres(width, disparities), cell_centres(height, disparities)[:, None]
+    far_plane = along_x * x + (along_y * y + origin)
+    u, v, w = torch.addcmul(far_plane, along_disparity, disparities[..., None, None, :, :, :]).unbind(-4)
     scale = 2 / w.clamp(min=1e-6)
     return torch.stack([u * scale - 1, v * scale - 1], -1).clamp(-3, 3)

@@ -1,45 +1,44 @@
-"""Drawing new views of a scene with a network whose weights stay as they are."""
+"""Drawing new views of a scene, with a network whose weights stay as they are."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.rendering import BLACK, Colour, Rendering
-from quark_ns.network.blending import shadow_size
-from quark_ns.network.quark import Encoded, Quark
-from quark_ns.rendering.cuda_graphs import Replay, fed
+from quark_ns.cuda.structs import MAX_VIEWS
+from quark_ns.network.batch import Batch
+from quark_ns.network.quark import Quark
+from quark_ns.rendering.cuda_graphs import Graphed
 from quark_ns.rendering.ldm import LayeredDepthMap
-from quark_ns.rendering.renderer import render
+from quark_ns.rendering.renderer import RenderInputs, render
+from quark_ns.sources.batching import make_batch
 from quark_ns.sources.scene import Scene
-from quark_ns.sources.source_views import MAX_VIEWS, SourceViews
+from quark_ns.sources.source_views import SourceViews
 from quark_ns.weights import SHIPPED, load_weights
-
-_REPEATS = 3
-"""A GPU captures a graph once so many frames in a row have had the same shapes."""
 
 
 @dataclass(frozen=True)
-class Chosen:
+class SelectedSources:
+    """The source views of a target, and which of the capture's photos they are."""
+
     views: list[int]
-    """The capture's photos in use, the most useful first."""
+    """The photos' indices, with the most useful first."""
     sources: SourceViews
 
 
 class Synthesizer:
-    """It keeps each photo's features, so make a new one when the weights change."""
+    """Draws any view of a scene. It caches each photo's features, so make a new one when the weights change."""
 
     def __init__(self, network: Quark, scene: Scene) -> None:
         self.network, self.scene = network, scene
-        self.features = lru_cache(max(MAX_VIEWS, scene.cached_views))(lambda own: network.encoder([own.reduced]))
-        self.replays = scene.device.type == "cuda"
-        self._last: tuple[Hashable, int] = None, 0
-        self._replay: tuple[Hashable, Replay[Rendering]] | None = None
+        cached = lru_cache(max(MAX_VIEWS, scene.cached_views))
+        self.features = cached(lambda pyramid: network.encoder(pyramid.encoder_input[None, None]))
+        self.uses_graphs = scene.device.type == "cuda"
+        self._graphed = Graphed(partial(_frame, network))
 
     @staticmethod
     def of(capture: Capture, device: torch.device | str, weights: Path = SHIPPED) -> "Synthesizer":
@@ -47,36 +46,29 @@ class Synthesizer:
         return Synthesizer(network, Scene(capture, network.preset, device))
 
     def render(self, target: Camera, background: Colour = BLACK, without: int | None = None) -> Rendering:
-        return self.draw(self.choose(target, without).sources, background)
+        """Selects the target's sources, and draws it. `without` is the index of a photo that may not be a source."""
+        return self.draw(self.select(target, without).sources, background)
 
-    def choose(self, target: Camera, without: int | None = None) -> Chosen:
-        """`without` names a photo that may not be a source."""
-        choice = self.scene.choose(target, without)
-        return Chosen(choice.views, self.scene.sources(self.scene.frustum(target), choice.views, choice.fades))
+    def select(self, target: Camera, without: int | None = None) -> SelectedSources:
+        selection = self.scene.select(target, without)
+        sources = self.scene.sources(self.scene.frustum(target), selection.views, selection.weights)
+        return SelectedSources(selection.views, sources)
 
     @torch.no_grad()
     def predict(self, sources: SourceViews) -> LayeredDepthMap:
-        pyramid = [fed(sources, partial(self._level, level)) for level in range(len(self.network.encoder.levels))]
-        encoded = Encoded(pyramid, fed(sources, lambda own: own.warps))
-        return self.network(sources, encoded, self.network.preset.volume_grid(sources.frustum.camera)).ldm
+        """The LDM in the frustum of these sources' target."""
+        return self.network(self._batch(sources)).ldm[0]
 
     @torch.no_grad()
     def draw(self, sources: SourceViews, background: Colour = BLACK) -> Rendering:
-        def frame(own: SourceViews) -> Rendering:
-            return render(self.predict(own), own, background)
+        """Predicts the LDM of these sources' target, and renders it."""
+        inputs = self._batch(sources), RenderInputs.of(sources, background)
+        return self._graphed(*inputs) if self.uses_graphs else _frame(self.network, *inputs)
 
-        if not self.replays or any(textures.has_alpha for textures in sources.textures):
-            return frame(sources)
-        camera, prior = sources.frustum.camera, self.network.preset.prior
-        shadows = prior and shadow_size(sources, 2 * prior.zoom * self.network.preset.volume_grid(camera)[1])
-        shapes = camera.width, camera.height, len(sources.cameras), shadows, background
-        self._last = shapes, (self._last[1] + 1 if self._last[0] == shapes else 1)
-        if self._replay is None or self._replay[0] != shapes:
-            if self._last[1] < _REPEATS:
-                return frame(sources)
-            self._replay = None  # Its memory is free for the next.
-            self._replay = shapes, Replay(frame, sources)
-        return Rendering(*map(torch.clone, vars(self._replay[1](sources)).values()))
+    def _batch(self, sources: SourceViews) -> Batch:
+        levels = zip(*map(self.features, sources.pyramids), strict=True)
+        return make_batch(sources, self.network.preset, features=tuple(torch.cat(level, 1) for level in levels))
 
-    def _level(self, level: int, sources: SourceViews) -> Tensor:
-        return torch.cat([self.features(textures)[level] for textures in sources.textures])
+
+def _frame(network: Quark, batch: Batch, inputs: RenderInputs) -> Rendering:
+    return render(network(batch).ldm[0], inputs)

@@ -12,7 +12,7 @@ from ns_common.capture.sparse_points import Points
 from ns_common.errors import UserError
 from ns_common.image.evaluation import psnrs
 from ns_common.training import Plan, State, distributed
-from quark_ns.data.datasets import Curriculum, LazyDataset, ManyScenes, Mixture, OneScene
+from quark_ns.data.datasets import Dataset, LazyDataset, MixedDataset, MultiSceneDataset, SingleSceneDataset
 from quark_ns.network.quark import Quark
 from quark_ns.rendering.synthesis import Synthesizer
 from quark_ns.sources.scene import Scene
@@ -20,6 +20,7 @@ from quark_ns.training.depth_points import DepthPointEstimator
 from quark_ns.training.recipe import Recipe
 from quark_ns.training.training import QuarkTraining
 from quark_ns.training.validation import Candidate, interpolations, select, validation_views
+from quark_ns.weights.names import from_stored, to_stored
 
 _PHOTOS_FOR_NO_OVERFITTING = 70
 """The share of the crops that are the capture's own is its number of photos over this. A small capture would be
@@ -51,10 +52,10 @@ class FineTuning(QuarkTraining):
         self._estimator: DepthPointEstimator | None = None
         if self._resumed:
             stored = self._resumed["fine_tuning"]
-            self._initial, self._withheld_views = stored["initial"], stored["withheld_views"]
-            self._fallbacks = [Candidate(one["weights"], one["guided"]) for one in stored["fallbacks"]]
+            self._initial, self._withheld_views = from_stored(stored["initial"]), stored["withheld_views"]
+            self._fallbacks = [Candidate(from_stored(one["weights"]), one["guided"]) for one in stored["fallbacks"]]
             if stored["depth_points"]:
-                self.scene = scene.with_surfaces([points.numpy() for points in stored["depth_points"]])
+                self.scene = scene.with_depth_points([points.numpy() for points in stored["depth_points"]])
         else:
             self._initial = deepcopy(network.state_dict())
             self._fallbacks = [Candidate(self._initial, guided=False)]
@@ -62,7 +63,7 @@ class FineTuning(QuarkTraining):
         # The sweep's correction starts at zero, so any other value shows that the initial weights were trained.
         if network.preset.prior and self._initial["sweep.correction.weight"].any() and not recipe.whole_network:
             network.requires_grad_(False)
-            for stage in network.narrowing, network.layering, network.blending:
+            for stage in network.depth_stage, network.layer_stage, network.blending:
                 stage.requires_grad_(True)
 
     def _continues(self, state: State) -> bool:
@@ -71,10 +72,10 @@ class FineTuning(QuarkTraining):
     def step(self) -> Tensor:
         if self._withheld_views != self.validation_views:  # Stored depth maps that drew on the validation views.
             self.scene, self._withheld_views = self._unguided, self.validation_views
-        wanted = not self.scene.surfaces and self.recipe.survey and self.network.preset.prior
+        wanted = not self.scene.depth_points and self.recipe.survey and self.network.preset.prior
         if wanted and (found := distributed.broadcast(self._estimate_depth_points)):
             by_view, none = dict(zip(self.training_views, found, strict=True)), np.zeros((0, 3), np.float32)
-            self.scene = self.scene.with_surfaces([by_view.get(view, none) for view in range(len(self.scene))])
+            self.scene = self.scene.with_depth_points([by_view.get(view, none) for view in range(len(self.scene))])
             self.dataset, self._estimator = LazyDataset(self._build_dataset), None
         loss = super().step()
         if self.steps_done == self.plan.steps:
@@ -83,28 +84,30 @@ class FineTuning(QuarkTraining):
 
     def state_dict(self) -> State:
         fine_tuning = {
-            "initial": self._initial,
-            "fallbacks": [{"weights": one.weights, "guided": one.guided} for one in self._fallbacks],
-            "depth_points": [torch.from_numpy(points) for points in self.scene.surfaces],
+            "initial": to_stored(self._initial),
+            "fallbacks": [{"weights": to_stored(one.weights), "guided": one.guided} for one in self._fallbacks],
+            "depth_points": [torch.from_numpy(points) for points in self.scene.depth_points],
             "withheld_views": self._withheld_views,
         }
         return super().state_dict() | {"poses": self.scene.capture.poses, "fine_tuning": fine_tuning}
 
     def training_scene(self, guided: bool = True) -> Scene:
         """The scene without the validation views. Training, the depth maps and validation all draw from it."""
-        if not (guided and self.scene.surfaces):
+        if not (guided and self.scene.depth_points):
             return self._unguided_training_scene
-        return self._unguided_training_scene.with_surfaces([self.scene.surfaces[view] for view in self.training_views])
+        return self._unguided_training_scene.with_depth_points(
+            [self.scene.depth_points[view] for view in self.training_views]
+        )
 
     @cached_property
     def _unguided_training_scene(self) -> Scene:
         return self._unguided.subset(self.training_views)
 
-    def _build_dataset(self) -> Curriculum:
+    def _build_dataset(self) -> Dataset:
         scene = self.training_scene()
-        augmented = ManyScenes([scene.capture], scene.preset, self.recipe, self.plan, scene.device)
+        augmented = MultiSceneDataset([scene.capture], scene.preset, self.recipe, self.plan, scene.device)
         share = float(np.clip(len(self.scene) / _PHOTOS_FOR_NO_OVERFITTING, *_OWN_SHARE_RANGE))
-        return Mixture(OneScene(scene, self.plan), augmented, share)
+        return MixedDataset(SingleSceneDataset(scene, self.plan), augmented, share)
 
     def _estimate_depth_points(self) -> Sequence[Points]:
         """They come from the initial weights, so a run that is resumed before they are complete finds the same."""

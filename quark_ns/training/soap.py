@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 _BETAS = 0.95, 0.99
+"""The decay of the first moment, and that of the second moment and the covariances."""
 _REFRESH = 20
-"""Steps between updates of a basis."""
+"""The steps between updates of an eigenbasis, each of which costs a QR decomposition."""
 
 
 class Soap(torch.optim.Optimizer):
-    """A convolution counts as a matrix with a row for each output. Vectors get plain Adam."""
+    """The SOAP optimiser. A convolution counts as a matrix with a row for each output. Vectors get plain Adam."""
 
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float = 0.01) -> None:
         super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
@@ -29,6 +30,7 @@ class Soap(torch.optim.Optimizer):
 
 
 def _direction(gradient: Tensor, state: dict[str, Any]) -> Tensor:
+    """Updates one matrix's moments in `state`, and returns the direction of its step."""
     rows, columns = gradient.shape
     if not state:
         state.update(count=0, mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
@@ -36,8 +38,8 @@ def _direction(gradient: Tensor, state: dict[str, Any]) -> Tensor:
             state[side], state[f"{side}_covariance"] = torch.eye(size).to(gradient), gradient.new_zeros(size, size)
     count = state["count"] = state["count"] + 1
     both = torch.stack([gradient, state["mean"].lerp_(gradient, 1 - _BETAS[0])])
-    turned, mean = state["left"].T @ both @ state["right"] if rows > 1 else both
-    state["square"].lerp_(turned.square(), 1 - _BETAS[1])
+    rotated, mean = state["left"].T @ both @ state["right"] if rows > 1 else both
+    state["square"].lerp_(rotated.square(), 1 - _BETAS[1])
     direction = mean / (state["square"].sqrt() + 1e-12) * ((1 - _BETAS[1] ** count) ** 0.5 / (1 - _BETAS[0] ** count))
     direction.clamp_(-1, 1)
     if rows == 1:
@@ -46,7 +48,7 @@ def _direction(gradient: Tensor, state: dict[str, Any]) -> Tensor:
     for axis, (side, matrix) in enumerate([("left", gradient), ("right", gradient.T)]):
         covariance = state[f"{side}_covariance"].addmm_(matrix, matrix.T, beta=_BETAS[1], alpha=1 - _BETAS[1])
         if count % _REFRESH == 0:
-            # One round of subspace iteration. The second moments follow the basis as it turns.
+            # One round of subspace iteration. The second moments follow the basis as it rotates.
             product = covariance / (covariance.trace() + 1e-30) @ state[side] + 1e-6 * state[side]
             basis = torch.linalg.qr(product[:, (state[side] * product).sum(0).argsort(descending=True, stable=True)]).Q
             mixing = (basis.T @ state[side]).square()

@@ -15,12 +15,16 @@ A fine-tuning run also holds the `poses` of its capture, and under `fine_tuning`
     fallbacks        What it must beat: each has `weights`, and `guided`, whether it draws with the depth points.
     depth_points     For each photo, the points of its depth map. The list is empty if there are none.
     withheld_views   The photos that had no part in those depth maps.
+
+Weights and moments go by the names that `quark_ns.weights.names` gives.
 """
 
 from ns_common.errors import UserError
 from ns_common.training import State
+from quark_ns.weights.names import from_version_1
 
 VERSION = 2
+"""The format that this release writes."""
 
 _FINE_STAGES_IN_VERSION_1 = "narrowing.", "layering.", "blending."
 """The parameters that a version 1 optimiser held if it did not hold them all."""
@@ -44,13 +48,13 @@ def _from_version_1(old: State) -> State:
         "steps_done": old["steps_done"],
         "schedule_start": 0,
         "preset": old["preset"],
-        "network": old["network"],
-        "learner": old["learner"],
+        "network": from_version_1(old["network"]),
+        "learner": from_version_1(old["learner"]),
         "optimizer_name": old["optimizer_name"],
-        "optimizer": {names[index]: moments for index, moments in old["optimizer"]["state"].items()},
+        "optimizer": from_version_1({names[index]: own for index, own in old["optimizer"]["state"].items()}),
     }
     if "first" in old:
-        initial, depth_points = old["first"], old.get("surfaces", [])
+        initial, depth_points = from_version_1(old["first"]), old.get("surfaces", [])
         # Version 1 does not say whether the run had finished, so it must beat both its start and its present weights.
         fallbacks = [{"weights": initial, "guided": False}, {"weights": state["network"], "guided": bool(depth_points)}]
         state["fine_tuning"] = {

@@ -10,14 +10,15 @@ from ns_common.errors import UserError
 from ns_common.image.perceptual import load_lpips
 from ns_common.native.threads import ThreadPool
 from ns_common.training import Plan, State, distributed
-from quark_ns.data.datasets import Curriculum
-from quark_ns.data.sampler import draw_example
+from quark_ns.data.datasets import Dataset
+from quark_ns.data.sampler import random_crop
 from quark_ns.network.presets import BY_TITLE
 from quark_ns.network.quark import Quark
-from quark_ns.training.losses import example_loss
+from quark_ns.training.losses import crop_loss
 from quark_ns.training.recipe import Recipe
 from quark_ns.training.soap import Soap
 from quark_ns.training.state import VERSION, upgraded
+from quark_ns.weights.names import from_stored, to_stored
 
 ENGINE = "quark-ldm"
 """The name that Quark's checkpoints carry."""
@@ -40,7 +41,7 @@ class QuarkTraining:
     """
 
     def __init__(
-        self, network: Quark, dataset: Curriculum, recipe: Recipe, plan: Plan, state: State | None = None
+        self, network: Quark, dataset: Dataset, recipe: Recipe, plan: Plan, state: State | None = None
     ) -> None:
         recipe.check()
         if recipe.batch < distributed.world_size():
@@ -56,7 +57,7 @@ class QuarkTraining:
         continues = self._continues(state)
         if state["preset"] != network.preset.title or (continues and state["optimizer_name"] != recipe.optimizer):
             raise UserError("This checkpoint is of another network or optimiser. Use the flags that trained it.")
-        network.load_state_dict(state["network"])
+        network.load_state_dict(from_stored(state["network"]))
         self.steps_done = self._schedule_start = state["steps_done"]
         if continues:
             self._resumed, self._schedule_start = state, state["schedule_start"]
@@ -70,12 +71,13 @@ class QuarkTraining:
         """The copy of the network that the optimiser updates."""
         learner = deepcopy(self.network)
         if self._resumed:
-            learner.load_state_dict({name: self._resumed["learner"][name] for name in _trainable(learner)}, False)
+            stored = from_stored(self._resumed["learner"])
+            learner.load_state_dict({name: stored[name] for name in _trainable(learner)}, strict=False)
         return learner
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
-        named, stored = _trainable(self.learner), self._resumed.get("optimizer", {})
+        named, stored = _trainable(self.learner), from_stored(self._resumed.get("optimizer", {}))
         optimizer = (
             Soap(named.values())
             if self.recipe.optimizer == "soap"
@@ -89,7 +91,7 @@ class QuarkTraining:
     def _pool(self) -> ThreadPool:
         """On a CPU each crop gets its own cores, since a crop's operations are too small to share out well."""
         crops = -(-self.recipe.batch // distributed.world_size())
-        return ThreadPool(crops if self.network.start.is_cpu else 1)
+        return ThreadPool(crops if self.network.device.type == "cpu" else 1)
 
     def step(self) -> Tensor:
         """Takes one step, and returns the mean loss of its crops."""
@@ -97,22 +99,22 @@ class QuarkTraining:
         progress = step - self._schedule_start, plan.steps - self._schedule_start
         scale, parameters = recipe.scale_at(*progress), list(_trainable(self.learner).values())
         numbers = distributed.shard(distributed.batch_numbers(step, recipe.batch))
-        samples = {number: self.dataset.lesson(number, scale) for number in numbers}
+        samples = {number: self.dataset.sample(number, scale) for number in numbers}
         lpips = load_lpips(parameters[0].device) if recipe.uses_lpips(*progress) else None
 
         def loss_and_gradient(number: int) -> tuple[Tensor, Tensor]:
             """One crop's loss, and its clipped gradient as one vector. A gradient that is not finite becomes zero."""
             side, rng = round(recipe.crop * scale), plan.random(number)
-            crop = draw_example(samples[number], self.network.preset, side, recipe.source_pool, rng)
-            loss = example_loss(self.learner, crop, recipe, lpips)
+            crop = random_crop(samples[number], self.network.preset, side, recipe.source_pool, rng)
+            loss = crop_loss(self.learner, crop, recipe, lpips)
             parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
             gradient = torch.cat([part.flatten() for part in parts])
             return loss.detach(), (gradient / (gradient.norm() / _MAX_GRADIENT_NORM).clamp(min=1)).nan_to_num_(0)
 
         sizes = [parameter.numel() for parameter in parameters]
         loss, gradient = parameters[0].new_zeros(()), parameters[0].new_zeros(sum(sizes))
-        for crop_loss, crop_gradient in self._pool.map(loss_and_gradient, numbers):
-            loss, gradient = loss + crop_loss / recipe.batch, gradient + crop_gradient / recipe.batch
+        for own_loss, own_gradient in self._pool.map(loss_and_gradient, numbers):
+            loss, gradient = loss + own_loss / recipe.batch, gradient + own_gradient / recipe.batch
         distributed.all_reduce_sum(loss, gradient)
         for parameter, part in zip(parameters, gradient.split(sizes), strict=True):
             parameter.grad = part.view_as(parameter)
@@ -126,14 +128,14 @@ class QuarkTraining:
 
     def state_dict(self) -> State:
         """All that it takes to go on. `quark_ns.training.state` describes the format."""
-        names = list(_trainable(self.learner))
+        names = list(to_stored(_trainable(self.learner)))
         return {
             "version": VERSION,
             "steps_done": self.steps_done,
             "schedule_start": self._schedule_start,
             "preset": self.network.preset.title,
-            "network": self.network.state_dict(),
-            "learner": self.learner.state_dict(),
+            "network": to_stored(self.network.state_dict()),
+            "learner": to_stored(self.learner.state_dict()),
             "optimizer_name": self.recipe.optimizer,
             "optimizer": {names[index]: moments for index, moments in self.optimizer.state_dict()["state"].items()},
         }
@@ -143,7 +145,7 @@ def trained_network(state: State) -> Quark:
     """The network that draws for the run whose state this is."""
     state = upgraded(state)
     network = Quark(BY_TITLE[state["preset"]])
-    network.load_state_dict(state["network"])
+    network.load_state_dict(from_stored(state["network"]))
     return network
 
 

@@ -10,7 +10,7 @@ import torch
 from ns_common.capture.photo import Photo
 from ns_common.procedural.courtyard import photograph
 from ns_common.training import Plan
-from quark_ns.data.datasets import ManyScenes
+from quark_ns.data.datasets import MultiSceneDataset
 from quark_ns.network.presets import PRESETS
 from quark_ns.network.quark import Quark
 from quark_ns.rendering.synthesis import Synthesizer
@@ -31,7 +31,7 @@ def fine_tune(capture, steps, recipe=QUICK, network=None, state=None):
 
 
 def across(capture, steps, recipe=QUICK, network=None, state=None):
-    dataset = ManyScenes([capture], SMALL, recipe, Plan(steps), CPU)
+    dataset = MultiSceneDataset([capture], SMALL, recipe, Plan(steps), CPU)
     return QuarkTraining(network or Quark(SMALL), dataset, recipe, Plan(steps), state)
 
 
@@ -50,7 +50,7 @@ def changed_modules(state, other):
 def test_fine_tuning_a_checkpoint_from_across_captures_falls_back_on_that_checkpoint(capture):
     checkpoint = run(across(capture, 2, network=load_weights()))
     halfway = run(fine_tune(capture, 6, replace(RUINOUS, optimizer="adam"), state=checkpoint), until=5)
-    assert changed_modules(halfway, checkpoint) == {"narrowing", "layering", "blending"}
+    assert changed_modules(halfway, checkpoint) == {"depth_stage", "layer_stage", "blending"}
     assert {int(moments["step"]) for moments in halfway["optimizer"].values()} == {3}
     end = run(fine_tune(capture, 6, replace(RUINOUS, optimizer="adam"), state=halfway))
     assert end["steps_done"] == 6 and not changed_modules(end, checkpoint)
@@ -68,11 +68,11 @@ def test_fine_tuning_a_checkpoint_has_a_schedule_of_its_own(capture):
 
 def test_a_finished_fine_tuning_that_is_resumed_for_longer_falls_back_on_what_it_had_reached(capture):
     oversharp = load_weights()
-    oversharp.layering.head.bias.data[-3:] += 1  # A fault that two steps go some way to mend.
+    oversharp.layer_stage.head.bias.data[-3:] += 1  # A fault that two steps go some way to mend.
     first = fine_tune(capture, 2, replace(QUICK, survey=True, optimizer="adam"), oversharp)
     start = deepcopy(first.state_dict())
     finished = run(first)
-    assert changed_modules(finished, start) and first.scene.surfaces
+    assert changed_modules(finished, start) and first.scene.depth_points
     longer = fine_tune(capture, 5, replace(RUINOUS, survey=True, optimizer="adam"), state=finished)
     assert not changed_modules(run(longer), finished)
     before, after = (

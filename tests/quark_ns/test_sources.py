@@ -37,7 +37,7 @@ def turned(camera, yaw, shift=(0, 0, 0)):
 def test_a_near_camera_that_looks_away_is_no_source(split):
     capture, camera, _ = split
     scene = Scene(replace(capture, cameras=[replace(camera, pose=camera.pose @ FLIP_Y_Z), *capture.cameras[1:]]), SMALL)
-    views = scene.choose(camera).views
+    views = scene.select(camera).views
     assert set(views[:2]) == {7, 8} and 0 not in views
 
 
@@ -46,16 +46,16 @@ def test_a_far_photo_that_alone_covers_a_part_beats_near_ones_that_repeat_each_o
     near = [turned(camera, -0.5, shift) for shift in np.random.default_rng(0).normal(size=(12, 3)) * 0.06]
     cameras, solids = [*near, turned(camera, 0.45, (0.3, 0, 0))], courtyard(np.random.default_rng(0))
     both = Capture(cameras, [Photo(torch.from_numpy(trace(solids, one)[0])) for one in cameras], capture.points)
-    choice = Scene(both, SMALL).choose(camera)
-    assert choice.fades[choice.views.index(12)] == 1
+    selection = Scene(both, SMALL).select(camera)
+    assert selection.weights[selection.views.index(12)] == 1
     covered, nearest = (psnr(draw(one, camera).colour, photo.over(BLACK)) for one in (both, both.subset(range(8))))
     assert covered > nearest + 2
 
 
 def test_a_source_fades_out_before_it_leaves(capture):
     scene, changes = Scene(capture, SMALL), 0
-    choices = [scene.choose(camera) for camera in tour(capture.cameras[5:11], 400)]
-    for before, after in pairwise(dict(zip(one.views, one.fades, strict=True)) for one in choices):
+    selections = [scene.select(camera) for camera in tour(capture.cameras[5:11], 400)]
+    for before, after in pairwise(dict(zip(one.views, one.weights, strict=True)) for one in selections):
         changes += before.keys() != after.keys()
         assert max(abs(before.get(view, 0) - after.get(view, 0)) for view in before | after) < 0.35
     assert changes >= 3
@@ -88,7 +88,7 @@ def test_what_no_photo_covers_is_soft(split):
 def test_the_sources_are_the_photos_of_the_instant(film):
     scene = Scene(film, SMALL)
     for time, instant in (None, 0), (0.1, 0), (0.4, 0.5), (1, 1):
-        views = scene.choose(replace(film.cameras[2], time=time)).views
+        views = scene.select(replace(film.cameras[2], time=time)).views
         assert len(views) == 5 and {film.cameras[view].time for view in views} == {instant}
     rest = film.subset(view for view in range(15) if view != 7)
     then, before = (draw(rest, replace(film.cameras[7], time=time)).colour for time in (0.5, 0))
@@ -97,7 +97,7 @@ def test_the_sources_are_the_photos_of_the_instant(film):
 
 def test_a_single_moving_camera_draws_from_the_nearest_instants(capture):
     cameras = [replace(camera, time=index / 16) for index, camera in enumerate(capture.cameras)]
-    assert sorted(Scene(replace(capture, cameras=cameras), SMALL).choose(cameras[0], without=0).views) == [*range(1, 9)]
+    assert sorted(Scene(replace(capture, cameras=cameras), SMALL).select(cameras[0], without=0).views) == [*range(1, 9)]
 
 
 @pytest.mark.parametrize("background", [BLACK, WHITE, (0.0, 1.0, 0.0)])
@@ -123,7 +123,7 @@ def with_repeats(capture, camera):
 
 
 def test_a_repeated_camera_is_a_source_once(split):
-    assert sorted(Scene(with_repeats(*split[:2]), SMALL).choose(split[1]).views) == [0, 10, 20, 21]
+    assert sorted(Scene(with_repeats(*split[:2]), SMALL).select(split[1]).views) == [0, 10, 20, 21]
 
 
 def with_mixed_cameras(capture, camera):

@@ -1,3 +1,5 @@
+"""Training: its data, its optimiser, and resuming it."""
+
 import io
 from dataclasses import replace
 
@@ -14,15 +16,15 @@ from ns_common.procedural.courtyard import courtyard
 from ns_common.procedural.tracer import trace
 from ns_common.rendering import BLACK
 from ns_common.training import Plan
-from quark_ns.data.augmentation import varied
-from quark_ns.data.datasets import Lesson, ManyScenes
-from quark_ns.data.sampler import draw_example
-from quark_ns.network.blocks import as_images
+from quark_ns.data.augmentation import augmented
+from quark_ns.data.datasets import MultiSceneDataset, Sample, SingleSceneDataset
+from quark_ns.data.sampler import random_crop
 from quark_ns.network.presets import BY_TITLE, PRESETS
 from quark_ns.network.quark import Quark
 from quark_ns.network.reprojection import back_project
-from quark_ns.rendering.ldm import positions
+from quark_ns.rendering.ldm import banded_disparities
 from quark_ns.rendering.synthesis import Synthesizer
+from quark_ns.sources.batching import make_batch
 from quark_ns.sources.scene import Scene
 from quark_ns.training import training as training_module
 from quark_ns.training.fine_tuning import FineTuning
@@ -42,7 +44,7 @@ def new_network(preset=SMALL):
 def trained(capture, steps, until=None, recipe=QUICK, network=None, state=None, across=False):
     network, plan = network or new_network(), Plan(steps)
     if across:
-        training = QuarkTraining(network, ManyScenes([capture], SMALL, recipe, plan, CPU), recipe, plan, state)
+        training = QuarkTraining(network, MultiSceneDataset([capture], SMALL, recipe, plan, CPU), recipe, plan, state)
     else:
         training = FineTuning(network, Scene(capture, network.preset), recipe, plan, state)
     while training.steps_done < (until or steps):
@@ -62,12 +64,6 @@ def test_every_parameter_learns(capture, title):
     assert [name for name, weights in learner.named_parameters() if not weights.grad.any()] == []
 
 
-def test_training_improves_a_view_that_it_never_saw(split):
-    assert (
-        score(trained(split[0], 60, recipe=replace(QUICK, crop=80)).network, split) > score(new_network(), split) + 0.3
-    )
-
-
 def test_fine_tuning_that_goes_wrong_ends_where_it_began(split):
     ruinous = replace(QUICK, learning_rate=0.3, decay_share=0, optimizer="adam")
     training = trained(split[0], 8, until=7, recipe=ruinous, network=load_weights())
@@ -76,19 +72,21 @@ def test_fine_tuning_that_goes_wrong_ends_where_it_began(split):
     assert all(map(torch.equal, training.network.parameters(), load_weights().parameters()))
 
 
-def test_the_survey_finds_the_surfaces_and_helps_a_view_that_it_never_saw(split):
+def test_the_depth_points_lie_on_the_surfaces_and_help_a_view_that_it_never_saw(split):
     capture, camera, photo = split
     sparse = replace(capture, points=capture.points[::100], point_colours=capture.point_colours[::100])
     training = trained(sparse, 9, until=1, recipe=replace(QUICK, learning_rate=0), network=load_weights())
     true = trace(courtyard(np.random.default_rng(0)), capture.cameras[5])[1]
-    x, y, depth = capture.cameras[5].project(training.scene.surfaces[5])
+    x, y, depth = capture.cameras[5].project(training.scene.depth_points[5])
     assert len(depth) > 1000 and np.median(np.abs(depth / true[y.astype(int), x.astype(int)] - 1)) < 0.03
-    surveyed = psnr(Synthesizer(training.network, training.scene).render(camera).colour, photo.over(BLACK))
-    assert surveyed > score(load_weights(), (sparse, camera, photo)) + 0.1
-    assert not trained(sparse.subset(range(9)), 0, network=load_weights(), state=training.state_dict()).scene.surfaces
+    guided = psnr(Synthesizer(training.network, training.scene).render(camera).colour, photo.over(BLACK))
+    assert guided > score(load_weights(), (sparse, camera, photo)) + 0.1
+    assert not trained(
+        sparse.subset(range(9)), 0, network=load_weights(), state=training.state_dict()
+    ).scene.depth_points
 
 
-def test_photos_past_the_memory_are_surveyed_over_several_steps_to_the_same_end(capture):
+def test_photos_past_the_memory_get_their_depth_maps_over_several_steps_to_the_same_end(capture):
     def run(until, cached_pixels=100_000, state=None):
         training = FineTuning(load_weights(), Scene(capture, SMALL, CPU, cached_pixels), QUICK, Plan(9), state)
         while training.steps_done < until:
@@ -96,14 +94,14 @@ def test_photos_past_the_memory_are_surveyed_over_several_steps_to_the_same_end(
         return training
 
     stopped = run(3)
-    assert not stopped.scene.surfaces
-    resumed, at_once = run(4, state=stopped.state_dict()).scene.surfaces, run(1, 10**8).scene.surfaces
+    assert not stopped.scene.depth_points
+    resumed, at_once = run(4, state=stopped.state_dict()).scene.depth_points, run(1, 10**8).scene.depth_points
     assert len(resumed) == 17 and all(map(np.array_equal, resumed, at_once))
 
 
 def test_a_loss_that_is_not_finite_never_reaches_the_weights(capture, monkeypatch):
-    loss = training_module.example_loss
-    monkeypatch.setattr(training_module, "example_loss", lambda *arguments: torch.nan * loss(*arguments))
+    loss = training_module.crop_loss
+    monkeypatch.setattr(training_module, "crop_loss", lambda *arguments: torch.nan * loss(*arguments))
     state = trained(capture, 9, until=3, across=True).state_dict()
     assert all(tensor.isfinite().all() for tensor in tree_leaves(state) if isinstance(tensor, torch.Tensor))
 
@@ -111,7 +109,7 @@ def test_a_loss_that_is_not_finite_never_reaches_the_weights(capture, monkeypatc
 def test_trained_weights_keep_their_coarse_stages(capture):
     tuned, first = trained(capture, 9, until=2, network=load_weights()).network, load_weights().state_dict()
     changed = {name.split(".")[0] for name, value in tuned.state_dict().items() if not torch.equal(value, first[name])}
-    assert changed == {"narrowing", "layering", "blending"}
+    assert changed == {"depth_stage", "layer_stage", "blending"}
 
 
 @pytest.mark.parametrize("across", [False, True])
@@ -134,23 +132,23 @@ def test_a_broken_capture_among_many_is_named_once_and_skipped(capture, capsys):
         return capture
 
     recipe = replace(QUICK, procedural_share=0)
-    scenes = ManyScenes(LazySequence(2, open_capture), SMALL, recipe, Plan(1), CPU)
-    assert all(len(scenes.lesson(number, 1.0).scene.capture.cameras) >= 6 for number in range(1, 9))
+    scenes = MultiSceneDataset(LazySequence(2, open_capture), SMALL, recipe, Plan(1), CPU)
+    assert all(len(scenes.sample(number, 1.0).scene.capture.cameras) >= 6 for number in range(1, 9))
     assert capsys.readouterr().out.count("b.png") == 1
     with pytest.raises(UserError, match=r"b\.png"):
-        ManyScenes(LazySequence(1, lambda _: open_capture(1)), SMALL, recipe, Plan(1), CPU).lesson(1, 1.0)
+        MultiSceneDataset(LazySequence(1, lambda _: open_capture(1)), SMALL, recipe, Plan(1), CPU).sample(1, 1.0)
 
 
 def test_generated_scenes_take_their_share_and_carry_depth(capture):
-    scenes = ManyScenes([capture], SMALL, replace(QUICK, procedural_share=0.25), Plan(1), CPU)
-    lessons = [scenes.lesson(number, 1.0) for number in range(1, 21)]
-    generated = [lesson for lesson in lessons if lesson.depth is not None]
-    assert len(generated) == len({lesson.depth.tobytes() for lesson in generated}) == pytest.approx(5, abs=1)
+    scenes = MultiSceneDataset([capture], SMALL, replace(QUICK, procedural_share=0.25), Plan(1), CPU)
+    samples = [scenes.sample(number, 1.0) for number in range(1, 21)]
+    generated = [sample for sample in samples if sample.depth is not None]
+    assert len(generated) == len({sample.depth.tobytes() for sample in generated}) == pytest.approx(5, abs=1)
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_varied_capture_still_agrees_with_itself(capture, seed):
-    other = varied(capture, np.random.default_rng(seed))
+def test_an_augmented_capture_still_agrees_with_itself(capture, seed):
+    other = augmented(capture, np.random.default_rng(seed))
     view = int(np.linalg.norm(centres(other.cameras) - centres(other.cameras).mean(0), axis=1).argmin())
     drawn = Synthesizer(new_network(), Scene(other, SMALL)).render(other.cameras[view], without=view).colour
     assert np.corrcoef(drawn.flatten(), other.photos[view].over(BLACK).flatten())[0, 1] > 0.85
@@ -164,10 +162,29 @@ def test_the_papers_recipe():
     assert (recipe.batch, recipe.crop, recipe.source_pool) == (16, 512, 16) and recipe.uses_lpips(1, PAPER_STEPS)
 
 
-def test_the_first_stage_sees_half_the_size(capture):
-    scenes = trained(capture, 2, recipe=replace(QUICK, first_stage_share=0.5)).dataset
-    for scale, size in (0.5, (40, 56)), (1.0, (80, 112)):
-        assert scenes.lesson(1, scale).scene.capture.photos[0].pixels.shape[:2] == size
+@pytest.mark.parametrize("across", [False, True])
+def test_the_first_stage_sees_half_the_size(capture, monkeypatch, across):
+    """The sizes of the crop and of its source photos, as they reach the loss."""
+    sizes, loss = [], training_module.crop_loss
+
+    def recording(network, crop, *rest):
+        sizes.append((crop.target.pixels.shape[:2], *{image.shape[:2] for image in crop.sources.images()}))
+        return loss(network, crop, *rest)
+
+    monkeypatch.setattr(training_module, "crop_loss", recording)
+    recipe = replace(QUICK, first_stage_share=0.5, batch=1, procedural_share=0, varied=False, survey=False)
+    trained(capture, 4, until=3, recipe=recipe, across=across)
+    assert sizes == [((16, 16), (40, 56))] * 2 + [((32, 32), (80, 112))]
+
+
+def test_a_run_that_is_opened_to_draw_builds_no_optimiser_or_data_set(capture, monkeypatch):
+    state = trained(capture, 9, until=1).state_dict()
+    for owner in Soap, MultiSceneDataset, SingleSceneDataset:
+        monkeypatch.setattr(owner, "__init__", None)
+    opened = FineTuning(new_network(), Scene(capture, SMALL), QUICK, Plan(1), state)
+    assert Synthesizer(opened.network, opened.scene).render(capture.cameras[0]).alpha.all()
+    with pytest.raises(TypeError, match="not callable"):
+        opened.step()
 
 
 def test_soap_whitens_correlated_gradients_where_adam_cannot():
@@ -191,22 +208,19 @@ def test_soap_whitens_correlated_gradients_where_adam_cannot():
 def test_a_target_is_never_its_own_source(capture, photos):
     scene = Scene(capture.subset(range(photos)), SMALL)
     for view in range(photos):
-        views = draw_example(Lesson(scene, view), SMALL, 64, 16, np.random.default_rng(view)).views
+        views = random_crop(Sample(scene, view), SMALL, 64, 16, np.random.default_rng(view)).views
         assert view not in views and len(set(views)) == min(8, photos - 1)
 
 
 def test_a_crops_windows_hold_all_that_the_whole_photos_would_give(capture):
     preset, smaller = PRESETS["paper"], 0
-    scene, layers = Scene(capture, preset), positions(torch.randn(4, 6, 6))
+    scene, layers = Scene(capture, preset), banded_disparities(torch.randn(1, 4, 6, 6))
     for seed in range(6):
-        example = draw_example(Lesson(scene, 8), preset, 16, 8, np.random.default_rng(seed))
-        reduced = [textures.reduced for textures in example.sources.textures]
-        whole, windowed = (
-            back_project(as_images(torch.stack(photos) / 255), torch.tensor(warps).float(), layers)
-            for photos, warps in ((reduced, example.sources.warps), (example.windows, example.window_warps))
-        )
-        torch.testing.assert_close(whole, windowed, atol=1e-3, rtol=0)
-        smaller += example.windows[0].numel() < reduced[0].numel()
+        crop = random_crop(Sample(scene, 8), preset, 16, 8, np.random.default_rng(seed))
+        whole = make_batch(crop.sources, preset)
+        expected, found = (back_project(batch.images / 255, batch.warps, layers) for batch in (whole, crop.batch))
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+        smaller += crop.batch.images.numel() < whole.images.numel()
     assert smaller
 
 

@@ -1,3 +1,5 @@
+"""Files of weights: the shipped one, saving, and what is refused."""
+
 import pytest
 import torch
 from safetensors import safe_open
@@ -33,11 +35,11 @@ def test_weights_come_back_as_the_network_that_saved_them(tmp_path):
     ("metadata", "tensors", "cause"),
     [
         ({"format": "pt"}, {}, "does not hold quark-ldm weights"),
-        ({"version": "2"}, {}, "format version 2"),
+        ({"version": "3"}, {}, "format version 3"),
         ({"network": "huge"}, {}, "this release lacks"),
         ({"network": PRESETS["paper"].title}, {}, "another shape"),
-        ({}, {"start": torch.zeros(7)}, r"\[7\] at start, where its network has \[32\]"),
-        ({}, {"start": None}, "nothing at start"),
+        ({}, {"start": torch.zeros(7)}, r"\[7\] at initial_volume, where its network has \[32\]"),
+        ({}, {"start": None}, "nothing at initial_volume"),
         ({}, {"extra": torch.zeros(1)}, "at extra"),
         ({}, {"start": torch.full((32,), torch.nan)}, "not finite"),
     ],

@@ -24,15 +24,16 @@ from quark_ns.training.recipe import Recipe as QuarkRecipe
 from tests.support.scenes import courtyard
 
 _HELD_OUT = 8
+"""The view that is scored: the middle one of 17."""
 
 
 def splats(device: torch.device) -> None:
-    _splats(device, SplatRecipe(warmup_length=100, sh_degree_interval=80), 3.0)
+    _splats(device, SplatRecipe(warmup_length=100, sh_degree_interval=80), 10.0)
 
 
 def fast_splats(device: torch.device) -> None:
     extras: dict[str, Any] = {"use_bilateral_grid": True, "use_scale_regularization": True}
-    _splats(device, replace(FAST_RECIPE, camera_optimizer=PoseRefinement("SO3xR3"), **extras), 1.0)
+    _splats(device, replace(FAST_RECIPE, camera_optimizer=PoseRefinement("SO3xR3"), **extras), 5.0)
 
 
 def _splats(device: torch.device, recipe: SplatRecipe, gain: float) -> None:
@@ -48,7 +49,7 @@ def quark(device: torch.device) -> None:
         network, recipe = Quark(PRESETS["small"]).to(on), QuarkRecipe(crop=80, learning_rate=2e-3, procedural_share=0)
         return FineTuning(network, Scene(capture, network.preset, on), recipe, plan, state)
 
-    _check(make, lambda training, camera: Synthesizer(training.network, training.scene).render(camera), device, 50, 0.2)
+    _check(make, lambda training, camera: Synthesizer(training.network, training.scene).render(camera), device, 30, 1.1)
 
 
 def _check(
@@ -58,6 +59,7 @@ def _check(
     steps: int,
     gain: float,
 ) -> None:
+    """The held-out PSNR must rise by `gain` dB in `steps`, and stay the same through a checkpoint on each device."""
     whole, plan = courtyard(17, 112, 80, 1 / 6), Plan(steps + 3)
     capture = whole.subset(view for view in range(17) if view != _HELD_OUT)
 
@@ -69,7 +71,7 @@ def _check(
     for _ in range(steps):
         training.step()
     print(f"Held-out PSNR went from {first:.2f} to {(last := score(training)):.2f} dB in {steps} steps.")
-    assert last > first + gain
+    assert last > first + gain, f"The run gained less than {gain} dB."
     for on in torch.device("cpu"), device:
         torch.save(training.state_dict(), file := io.BytesIO())
         training = make(capture, plan, on, torch.load(io.BytesIO(file.getvalue()), "cpu", weights_only=True))
