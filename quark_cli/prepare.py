@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from ns_common.errors import UserError
+from ns_common.errors import UserError, listed
 from ns_common.limits import DEFAULT_SIDE
 
 _MIN_PHOTO_SIDE = 64
@@ -42,6 +42,6 @@ def prepare(
     total = summary.placed + len(summary.unplaced)
     print(f"Placed {summary.placed} of {total} photos, with {summary.points:,} points, in {out}.")
     if summary.unplaced:
-        names = ", ".join(summary.unplaced[:_MAX_LISTED]) + (", ..." if len(summary.unplaced) > _MAX_LISTED else "")
+        names = listed(summary.unplaced, _MAX_LISTED)
         print(f"These could not be placed, and are left out: {names}\n{SHOOTING_ADVICE}")
     print(f"To look at it: {shlex.join(['quark', 'view', str(out)])}")

@@ -16,7 +16,7 @@ from ns_common.errors import UserError, reported, require_within
 from ns_common.files import written
 from ns_common.host.data.captures import StoredRun
 from ns_common.host.pipeline import CapturePipelineConfig
-from ns_common.host.run.config_file import dump_config
+from ns_common.host.run.config_file import declare_stored_keys, dump_config
 from ns_common.host.run.resuming import inherit_settings
 from ns_common.host.trainer import EngineTrainer
 from ns_common.training import checkpoint
@@ -136,7 +136,7 @@ class RunConfig(TrainerConfig):
         saved = copy(self)
         data: Any = self.pipeline.datamanager.data  # One object, so that YAML has one line for it.
         parser = replace(self.pipeline.datamanager.dataparser, data=data)
-        datamanager = replace(self.pipeline.datamanager, data=data, dataparser=parser, stored_run=None)
+        datamanager = replace(self.pipeline.datamanager, data=data, dataparser=parser)
         saved.data, saved.pipeline = data, replace(self.pipeline, datamanager=datamanager)
         saved.output_dir = self.output_dir.absolute()
         saved.run_folder = str(self.get_base_dir().absolute())
@@ -145,3 +145,6 @@ class RunConfig(TrainerConfig):
         with written(self.get_base_dir() / "config.yml") as scratch:
             scratch.write_text(text, "utf8")
         return text
+
+
+declare_stored_keys(RunConfig, "run_folder")

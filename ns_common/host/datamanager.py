@@ -16,6 +16,7 @@ from ns_common.capture.photo_cache import PhotoCache
 from ns_common.errors import require_within
 from ns_common.host.data.captures import Captures
 from ns_common.host.data.dataset import CaptureDataset
+from ns_common.host.run.config_file import declare_stored_keys
 from ns_common.layouts import LoadOptions
 from ns_common.layouts.loading import PHOTO_MEMORY
 from ns_common.limits import DEFAULT_SIDE
@@ -57,7 +58,12 @@ class CaptureDataManagerConfig(FullImageDatamanagerConfig):
     fps_reset_every: Suppress[int] = 0
 
 
+declare_stored_keys(CaptureDataManagerConfig, "max_photo_side photo_memory held_out_captures background")
+
+
 class CaptureDataManager(DataManager):
+    """`captures` has the captures. The two datasets are the splits of the only one, or of the first held-out one."""
+
     train_dataset: CaptureDataset
     eval_dataset: CaptureDataset
 

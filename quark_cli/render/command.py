@@ -13,7 +13,6 @@ from ns_common.image.video import CODECS, write_video
 from ns_common.limits import DEFAULT_SIDE
 
 if TYPE_CHECKING:
-    from ns_common.capture import Capture
     from quark_cli.render.path_file import CameraPath
     from quark_ns.rendering.synthesis import Synthesizer
 
@@ -47,8 +46,10 @@ def render(
         max_photo_side: Photos with a longer side are shrunk to this many pixels. The tour has their size.
     """
     from ns_common.camera_paths import tour
+    from ns_common.layouts import LoadOptions, load_capture
     from ns_common.native.device import best_device
     from quark_cli.render.path_file import CameraPath, read_camera_path
+    from quark_cli.runs import is_run
     from quark_ns.rendering.synthesis import Synthesizer
     from quark_ns.weights import SHIPPED
 
@@ -61,7 +62,9 @@ def render(
         raise UserError(f"--frames must be from 1 to {_MOST_FRAMES:,}, and a --camera-path has its own.")
     path = None if camera_path is None else read_camera_path(camera_path)
 
-    capture = _load(scene, max_photo_side)
+    if is_run(scene):
+        raise UserError(f"{scene} is a run, not a capture. `ns-render` opens its config.yml.")
+    capture = load_capture(scene, LoadOptions(max_photo_side=max_photo_side))
     if path is None:
         usual = min(max(_FRAMES_PER_PHOTO * len(capture.cameras), _SHORTEST_TOUR), _LONGEST_TOUR)
         path = CameraPath(tour(capture.cameras, frames or usual))
@@ -71,19 +74,6 @@ def render(
     else:
         _write_frames(images, output)
     print(f"Wrote {len(path.cameras)} frames to {output}")
-
-
-def _load(scene: Path, max_photo_side: int) -> "Capture":
-    """Returns all the photos of one capture, in the world in which `quark view` saves its camera paths."""
-    from ns_common.layouts import LoadOptions, load_capture
-    from ns_common.layouts.finding import find_captures
-    from quark_cli.runs import is_run
-
-    if is_run(scene):
-        raise UserError(f"{scene} is a run, not a capture. `ns-render` opens its config.yml.")
-    if len(captures := find_captures(scene)) > 1:
-        raise UserError(f"{scene} holds {len(captures)} captures. Name one, such as {captures[0]}.")
-    return load_capture(captures[0] if captures else scene, LoadOptions(max_photo_side=max_photo_side))
 
 
 def _draw(synthesizer: "Synthesizer", path: "CameraPath") -> Iterator[np.ndarray]:

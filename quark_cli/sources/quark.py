@@ -68,9 +68,9 @@ class QuarkCapture(QuarkScene):
 
     @cached_property
     def pipeline(self) -> Any:
-        from quark_cli.scenes import open_scene
+        from quark_cli.view.capture_pipeline import capture_pipeline
 
-        return open_scene(self.path, self.weights, self.max_photo_side)
+        return capture_pipeline(self.path, self.weights, self.max_photo_side)
 
     def synthesizer(self) -> "Synthesizer":
         from ns_common.layouts import LoadOptions, load_capture

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gs_ns.training.state import trained_cameras, trained_splats, world_transform
-
 from gs_ns.editing import mesh
 from gs_ns.editing.export import FramedSplats
 from gs_ns.editing.transform import Similarity
+from gs_ns.training.state import trained_cameras, trained_splats, world_transform
 from ns_common.errors import UserError
 from ns_common.native.device import best_device
 from ns_common.training import State

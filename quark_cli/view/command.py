@@ -50,7 +50,7 @@ def view(
             server = serve_quark(source.pipeline, host, port, Path(scratch))
         else:
             splats, upright, _ = source.splats()
-            from quark_cli.splat_viewer import serve_splats
+            from quark_cli.view.splat_viewer import serve_splats
 
             cameras = trained_cameras(source.state) if isinstance(source, SplatRun) else []
             server = serve_splats(splats.gaussians, upright, cameras, host, port or _DEFAULT_PORT)

@@ -14,17 +14,41 @@ from ns_common.errors import UserError
 
 _PYTHON = "tag:yaml.org,2002:python/"
 _PACKAGES = "ns_common", "gs_ns", "quark_ns", "nerfstudio"
+"""The packages whose classes a config.yml may name."""
+_STORED_KEYS: dict[type, list[str]] = {}
+
+
+def declare_stored_keys(settings: type, keys: str) -> None:
+    """Names, apart by spaces, the keys under which config.yml stores a class's settings, beside nerfstudio's own.
+
+    Stored runs depend on these keys. A field that is renamed then fails loudly, and never changes the format unseen.
+    """
+    inherited = [
+        field.name
+        for base in settings.__mro__
+        if base.__module__.startswith("nerfstudio.") and dataclasses.is_dataclass(base)
+        for field in dataclasses.fields(base)
+    ]
+    _STORED_KEYS[settings] = [*inherited, *keys.split()]
 
 
 def dump_config(config: Any) -> str:
-    """Each path is on one line, for the user who moves it."""
+    """The text of config.yml. Each path is on one line, for the user who moves it."""
 
     class Dumper(yaml.Dumper):
         pass
 
     tag = f"{_PYTHON}object/apply:pathlib.Path"
     Dumper.add_multi_representer(PurePath, lambda dumper, one: dumper.represent_sequence(tag, [str(one)], True))
+    for settings in _STORED_KEYS:
+        Dumper.add_representer(settings, _represent_settings)
     return yaml.dump(config, Dumper=Dumper, width=sys.maxsize)
+
+
+def _represent_settings(dumper: yaml.Dumper, settings: Any) -> yaml.Node:
+    kind = type(settings)
+    values = {key: getattr(settings, key) for key in _STORED_KEYS[kind]}
+    return dumper.represent_mapping(f"{_PYTHON}object:{kind.__module__}.{kind.__name__}", values)
 
 
 def read_config(path: Path) -> Any:

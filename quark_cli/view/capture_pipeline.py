@@ -1,4 +1,4 @@
-"""Opening a capture with no run: Quark draws it from every one of its photos."""
+"""The pipeline that nerfstudio's viewer needs for a capture with no run. Quark draws from every one of its photos."""
 
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,12 @@ from ns_common.host.pipeline import CapturePipeline, CapturePipelineConfig
 from ns_common.layouts.finding import find_captures
 from ns_common.native.device import best_device
 from ns_common.training import Plan
-from quark_cli.runs import is_run
 from quark_ns.plugin.config import QuarkModelConfig
 from quark_ns.weights import SHIPPED, load_weights
 
 
-def open_scene(scene: Path, weights: Path | None, max_photo_side: int) -> CapturePipeline:
+def capture_pipeline(scene: Path, weights: Path | None, max_photo_side: int) -> CapturePipeline:
     preset = load_weights(weights or SHIPPED).preset
-    if is_run(scene):
-        raise UserError(f"{scene} is a run, not a capture. `ns-render` opens its config.yml.")
     if len(captures := find_captures(scene)) > 1:
         raise UserError(f"{scene} holds {len(captures)} captures. Name one, such as {captures[0]}.")
     parser = NerfstudioDataParserConfig(eval_mode="all")
