@@ -18,7 +18,7 @@ from tyro.conf import Suppress
 from ns_common.camera import Camera
 from ns_common.capture import Capture
 from ns_common.errors import UserError, reported
-from ns_common.host.cameras import from_nerfstudio
+from ns_common.host.data.cameras import from_nerfstudio
 from ns_common.host.stock.checkpoints import allow_numpy_scalars
 from ns_common.host.stock.exports import refuse_unsupported_export
 from ns_common.host.viewer.icons import read_icons_once

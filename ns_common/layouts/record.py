@@ -52,6 +52,7 @@ class CaptureRecord:
     cameras: list[Camera]
     """In the world, at the size that the capture lists, and before undistortion."""
     distortions: list[list[float]]
+    """Each lens's coefficients, and then its crop radius."""
     digests: list[str]
     """Of the bytes of each photo, with its mask and depth image."""
 
@@ -61,7 +62,7 @@ class CaptureRecord:
         return CaptureRecord(
             arrangement,
             [frame.camera for frame in listed_frames],
-            [list(frame.lens.coefficients) for frame in listed_frames],
+            [[*map(float, frame.lens.coefficients), frame.lens.crop_radius or 0.0] for frame in listed_frames],
             list(ThreadPool().map(_digest, files)),
         )
 

@@ -108,7 +108,7 @@ class Captures:
         parser.data = self._root
         try:
             conventions_of(parser).read(self._root, self._options)
-        except (OSError, AssertionError, LookupError, ValueError, RuntimeError):
+        except (OSError, AssertionError, LookupError, ValueError, RuntimeError, ArithmeticError):
             return False
         return True
 

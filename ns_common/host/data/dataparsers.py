@@ -1,7 +1,7 @@
 """nerfstudio's dataparsers, as options and conventions for `load_capture`.
 
-For `nerfstudio-data` and `colmap`, only the settings are taken, and our own readers read the files. Any other
-dataparser reads them itself.
+For `nerfstudio-data`, `colmap` and `phototourism-data`, only the settings are taken, and our own readers read the
+files. Any other dataparser reads them itself.
 """
 
 import math
@@ -10,7 +10,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -18,10 +18,11 @@ from nerfstudio.cameras.camera_utils import auto_orient_and_center_poses
 from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig, DataparserOutputs
 from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from nerfstudio.data.dataparsers.phototourism_dataparser import PhototourismDataParserConfig
 from nerfstudio.data.utils import dataparsers_utils
 
 from ns_common.errors import UserError, require_within
-from ns_common.host.cameras import from_nerfstudio, lenses_of
+from ns_common.host.data.cameras import from_nerfstudio, lenses_of
 from ns_common.layouts import ColmapOptions, LoadOptions
 from ns_common.layouts.conventions import (
     Conventions,
@@ -34,24 +35,26 @@ from ns_common.layouts.conventions import (
 )
 from ns_common.layouts.readers.listing import GREY, Cloud, Frame, Listing
 
-StandardParser = NerfstudioDataParserConfig | ColmapDataParserConfig
+StandardParser = NerfstudioDataParserConfig | ColmapDataParserConfig | PhototourismDataParserConfig
 
 
 def is_standard(parser: DataParserConfig) -> bool:
     """Whether our own readers stand in for it. A subclass may read anything, so it does not count."""
-    return type(parser) in (NerfstudioDataParserConfig, ColmapDataParserConfig)
+    return type(parser) in get_args(StandardParser)
 
 
 def with_parser_options(options: LoadOptions, parser: Any) -> LoadOptions:
     options = replace(options, depth_unit=getattr(parser, "depth_unit_scale_factor", options.depth_unit))
     if not is_standard(parser):
         return options
-    options = replace(options, downscale_factor=parser.downscale_factor)
+    options = replace(options, downscale_factor=getattr(parser, "downscale_factor", None))
     if not isinstance(parser, ColmapDataParserConfig):
         return options
     # A path that was typed must exist. Format 1 did not insist, and neither does the parser's default.
     optional = parser.colmap_path == ColmapDataParserConfig.colmap_path or not options.largest_model
     model = None if optional and not (parser.data / parser.colmap_path).exists() else parser.colmap_path
+    if model == ColmapDataParserConfig.colmap_path and options.largest_model:
+        model = model.parent  # The default names the first sub-model, and the largest is wanted.
     y_is_down = parser.assume_colmap_world_coordinate_convention
     return replace(
         options, colmap=ColmapOptions(model, parser.images_path, parser.masks_path, parser.depths_path, y_is_down)
@@ -60,20 +63,20 @@ def with_parser_options(options: LoadOptions, parser: Any) -> LoadOptions:
 
 def conventions_of(parser: Any) -> Conventions:
     if is_standard(parser):
-        require_within(parser, 1, math.inf, "eval_interval")
         return Conventions(split=partial(_split, parser), transform=partial(_transform, parser))
     return Conventions(partial(_run_parser, parser), listed_split, lambda _: np.eye(4))
 
 
-def _split(parser: StandardParser, listing: Listing) -> Split:
-    paths = [frame.path for frame in listing.frames]
-    if parser.eval_mode == "all":
+def _split(parser: Any, listing: Listing) -> Split:
+    paths, mode = [frame.path for frame in listing.frames], getattr(parser, "eval_mode", "fraction")
+    if mode == "all":
         return {name: list(range(len(paths))) for name in ("train", "val", "test")}
     if listing.splits:
         return listed_split(listing)
-    if parser.eval_mode == "filename":
+    if mode == "filename":
         held_out = dataparsers_utils.get_train_eval_split_filename(paths)[1]
-    elif parser.eval_mode == "interval":
+    elif mode == "interval":
+        require_within(parser, 1, math.inf, "eval_interval")
         held_out = dataparsers_utils.get_train_eval_split_interval(paths, parser.eval_interval)[1]
     else:
         fraction = min(parser.train_split_fraction, 1 - 1.001 / len(paths))  # At least one photo is held out.

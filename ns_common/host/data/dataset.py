@@ -10,7 +10,7 @@ from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
 
 from ns_common.errors import reported
-from ns_common.host.cameras import to_nerfstudio
+from ns_common.host.data.cameras import to_nerfstudio
 from ns_common.layouts import LoadedCapture
 from ns_common.rendering import Colour
 

@@ -17,7 +17,7 @@ from ns_common.capture import Capture
 from ns_common.capture.lens import FISHEYE, Lens, Undistortion
 from ns_common.capture.photo import Photo
 from ns_common.errors import UserError
-from ns_common.host.cameras import from_nerfstudio, lenses_of, to_nerfstudio
+from ns_common.host.data.cameras import from_nerfstudio, lenses_of, to_nerfstudio
 from ns_common.layouts import LoadOptions, load_capture
 from ns_common.procedural.folder import write_folder
 from tests.support.captures import AS_FORMAT_1, edit

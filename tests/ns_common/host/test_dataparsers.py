@@ -75,3 +75,18 @@ def test_phototourism_opens_with_its_parser(capture, capture_folder, tmp_path):
     training = data.train_dataset.capture
     assert sorted([*training.names, *data.eval_dataset.capture.names]) == capture.names
     assert_same(training, capture.subset(map(capture.names.index, training.names)), points=False)
+
+
+def test_phototourism_keeps_the_photos_that_share_a_camera(capture, capture_folder, tmp_path):
+    """nerfstudio's own parser would read one photo for each camera."""
+    shutil.copytree(capture_folder / "images", tmp_path / "dense/images")
+    write_colmap(capture, tmp_path / "dense/sparse")
+    data = set_up(tmp_path, PhototourismDataParserConfig())
+    assert (len(data.train_dataset), len(data.eval_dataset)) == (16, 1)
+
+
+def test_the_colmap_parsers_default_path_takes_the_largest_sub_model(capture, capture_folder, tmp_path):
+    shutil.copytree(capture_folder / "images", tmp_path / "images")
+    write_colmap(capture.subset(range(3)), tmp_path / "colmap/sparse/0")
+    write_colmap(capture.subset(range(3, 17)), tmp_path / "colmap/sparse/1")
+    assert len(set_up(tmp_path, ColmapDataParserConfig()).train_dataset) == 12
