@@ -130,8 +130,8 @@ def quark_fused_kernels() -> None:
         both = (partial(_attend, one, updates, queries, blocks) for one in (Updates.attend, Updates.attend_in_torch))
         _compare(f"attention, {name}", *both)
         given = torch.rand(1, *volume, kernels.CHANNELS), torch.rand(1, *volume), layers, warps, features
-        both = (partial(one, *given) for one in (kernels.render_to_views, render_to_views_in_torch))
-        _compare(f"render-to-inputs, {name}", *both)
+        fused, plain = (partial(one, *given) for one in (kernels.render_to_views, render_to_views_in_torch))
+        _compare(f"render-to-inputs, {name}", fused, plain)
 
 
 def _attend(attend: Callable[..., object], updates: Updates, queries: torch.Tensor, blocks: int) -> None:

@@ -23,8 +23,11 @@ def from_photos(
     weights: str | PathLike[str] = SHIPPED,
     device: torch.device | str = "cpu",
 ) -> Synthesizer:
-    """Its `render(camera)` draws any view. Photos are RGB or RGBA bytes. Without `points` on the scene's surfaces,
-    it finds some by matching the photos."""
+    """Returns a synthesizer whose `render(camera)` draws any view of the scene in these photos.
+
+    Photos are RGB or RGBA bytes. `points` are sparse points on the scene's surfaces, such as those of SfM. Without
+    them, some are triangulated by matching the photos.
+    """
     if len(photos) != len(cameras) or len(photos) < 2:
         raise UserError(f"There must be at least 2 photos and a camera for each, not {len(photos)} and {len(cameras)}.")
     arrays = [np.array(photo, order="C") for photo in photos]

@@ -128,7 +128,9 @@ class FineTuning(QuarkTraining):
             best = select(
                 self._fallbacks, candidates, lambda one: np.array(psnrs(self._synthesizer(one).render, validation))
             )
-        if best in self._fallbacks:
+        if not self.validation_views:
+            print("Two photos leave none to validate on, so the run keeps the weights that it began with.")
+        elif best in self._fallbacks:
             print("Training gave no clear gain on this capture, so the run keeps the weights that it began with.")
         self.network.load_state_dict(best.weights)
         self.scene, self._fallbacks = self.scene if best.guided else self._unguided, [best]

@@ -77,7 +77,7 @@ def test_a_batch_of_two_is_two_batches_of_one(capture, name, training):
 
     together, apart = outputs(collate(batches)), list(map(torch.cat, zip(*map(outputs, batches), strict=True)))
     for found, expected in zip(together, apart, strict=True):
-        assert (found - expected).norm() < 1e-3 * (expected[0] - expected[1]).norm()
+        assert (found - expected).norm() < 5e-5 * (expected[0] - expected[1]).norm()
     if training:
         losses = (sum(output.square().mean() for output in both) for both in (together, apart))
         gradients = (torch.autograd.grad(loss, list(network.parameters())) for loss in losses)
@@ -150,7 +150,7 @@ def test_a_source_that_has_faded_out_is_as_good_as_gone(split, name):
     cases = ([6, 7, 9], [1, 1, 1]), ([6, 7, 9, 8], [1, 1, 1, 1e-9]), ([6, 7, 9, 8], [1, 1, 1, 1])
     every = [scene.sources(frustum, views, np.array(weights)) for views, weights in cases]
     without, faded, present = (draw(network, sources).colour for sources in every)
-    assert psnr(faded, without) > 55 and psnr(present, without) < 40
+    assert psnr(faded, without) > 70 and psnr(present, without) < 40
 
 
 def test_the_worlds_scale_and_pose_do_not_matter(split):
