@@ -1,5 +1,6 @@
 """A capture that is read with one of nerfstudio's dataparsers named."""
 
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -80,7 +81,9 @@ def test_phototourism_opens_with_its_parser(capture, capture_folder, tmp_path):
 def test_phototourism_keeps_the_photos_that_share_a_camera(capture, capture_folder, tmp_path):
     """nerfstudio's own parser would read one photo for each camera."""
     shutil.copytree(capture_folder / "images", tmp_path / "dense/images")
-    write_colmap(capture, tmp_path / "dense/sparse")
+    write_colmap(capture, sparse := tmp_path / "dense/sparse")
+    (sparse / "cameras.txt").write_text((sparse / "cameras.txt").read_text().splitlines()[0])
+    (sparse / "images.txt").write_text(re.sub(r"\d+ (\d+\.png)", r"1 \1", (sparse / "images.txt").read_text()))
     data = set_up(tmp_path, PhototourismDataParserConfig())
     assert (len(data.train_dataset), len(data.eval_dataset)) == (16, 1)
 
