@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from gs_ns.formats import format_of, load_splats
+from gs_ns.formats import load_stored_splats
 from gs_ns.gaussians import Gaussians
 from gs_ns.splats import Splats
 from ns_common.camera import Z_UP_FROM_Y_DOWN
@@ -26,12 +26,12 @@ _MIN_CORRELATION = 0.5
 
 def load_seeds(path: Path, capture: Capture) -> Gaussians:
     """The file's Gaussians, moved to the capture's frame from whichever frame makes them look most like the photos."""
-    splats = load_splats(path)
+    stored = load_stored_splats(path)
+    splats, world, offset = stored.splats, capture.world_transform, stored.to_dataset
     frames = {
-        "the capture's own coordinates": capture.world_transform,
-        "the coordinates of the COLMAP model that the capture was made from": capture.world_transform
-        @ Z_UP_FROM_Y_DOWN,
-        "the upright frame of `quark export`": np.linalg.inv(format_of(path).axes),
+        "the capture's own coordinates": world @ offset,
+        "the coordinates of the COLMAP model that the capture was made from": world @ Z_UP_FROM_Y_DOWN @ offset,
+        "the upright frame of `quark export`": np.linalg.inv(stored.axes),
         "the frame of `ns-export`": np.eye(4),
     }
     plain = Splats(splats.gaussians.with_sh_degree(0), splats.antialiased)

@@ -6,7 +6,7 @@ from gs_ns.gaussians import Gaussians
 from gs_ns.initialisation import from_points
 from gs_ns.initialisation.lengths import scene_extent
 from ns_common.capture import Capture
-from quark_ns.rendering.depth_maps import DepthMap, agreement, depth_maps, spread_views
+from quark_ns.rendering.depth_maps import DepthMap, depth_maps, geometric_consistency, spread_views
 from quark_ns.rendering.synthesis import Synthesizer
 
 _OPACITY = 0.6
@@ -51,7 +51,7 @@ def _candidates(own: DepthMap, maps: list[DepthMap], capture: Capture) -> tuple[
         weights *= pixels[..., 3] > 127
     if photo.mask is not None:
         weights *= photo.mask.numpy()
-    consistent_views = agreement(own, points := own.points(), maps)
+    consistent_views = geometric_consistency(own, points := own.points(), maps)
     confidence = np.where(
         consistent_views > 0, 1 / np.sqrt(consistent_views.clip(min=1)), _UNCONFIRMED_WEIGHT * (consistent_views == 0)
     )

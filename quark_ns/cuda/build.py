@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-import os
 import shlex
 import subprocess
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 import torch
 
 from ns_common.errors import UserError
-from ns_common.native.toolchain import cxx, require_compilers
+from ns_common.native.toolchain import cache_folder, cxx, require_compilers
 
 _SOURCES = Path(__file__).parent
 """The folder of the headers and the two launchers."""
@@ -47,13 +46,13 @@ def build_for_gpu(architecture: str) -> Path:
 
 def _build(command: list[str], source: str) -> Path:
     contents = b"".join(path.read_bytes() for path in [_SOURCES / source, *sorted(_SOURCES.glob("*.h"))])
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "quark-ns")
-    built = folder / f"{Path(source).stem}-{hashlib.sha256(contents + str(command).encode()).hexdigest()[:16]}.so"
+    name = f"{Path(source).stem}-{hashlib.sha256(contents + str(command).encode()).hexdigest()[:16]}.so"
+    folder = cache_folder(holding=name)
+    built = folder / name
     if built.exists():
         return built
     require_compilers(cuda=source.endswith(".cu"))
     print("Compiling Quark's kernels. Later runs reuse them.", flush=True)
-    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # So two builds at once, or a killed one, do no harm.
         line = shlex.join([*command, str(_SOURCES / source)]).replace("$", "$$")
         Path(scratch, "build.ninja").write_text(

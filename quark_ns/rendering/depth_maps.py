@@ -55,7 +55,7 @@ def depth_maps(synthesizer: Synthesizer, views: Sequence[int], pixels: int) -> l
     return list(ThreadPool(_VIEWS_AT_ONCE if device.type == "cpu" else 1).map(depth_map, views))
 
 
-def agreement(own: DepthMap, points: Points, maps: Sequence[DepthMap]) -> Float[np.ndarray, " pixels"]:
+def geometric_consistency(own: DepthMap, points: Points, maps: Sequence[DepthMap]) -> Float[np.ndarray, " pixels"]:
     """Geometric consistency: at each of a map's points, nearby maps that confirm it less those that see past it."""
     others, votes = [one for one in maps if one is not own], np.zeros(len(points))
     if not others:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ns_common.capture.sparse_points import Points
-from quark_ns.rendering.depth_maps import DepthMap, agreement, depth_maps, spread_views
+from quark_ns.rendering.depth_maps import DepthMap, depth_maps, geometric_consistency, spread_views
 from quark_ns.rendering.synthesis import Synthesizer
 
 _MAX_DEPTH_MAPS = 320
@@ -38,6 +38,6 @@ class DepthPointEstimator:
         kept = [np.zeros((0, 3), np.float32)] * self._count
         for depth_map in self._maps:
             points = depth_map.points()
-            consistent = np.flatnonzero(agreement(depth_map, points, self._maps) > 0)
+            consistent = np.flatnonzero(geometric_consistency(depth_map, points, self._maps) > 0)
             kept[depth_map.view] = points[self._rng.permutation(consistent)[:_POINTS_PER_VIEW]].astype(np.float32)
         return kept

@@ -8,9 +8,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 
 import ns_common
 from ns_common.native.toolchain import cache_folder
+from quark_ns.cuda import build
 
 KERNEL = """
 import numpy as np
@@ -63,3 +65,11 @@ def test_kernels_are_cached_with_no_home_and_a_read_only_installation(temporary,
     (tmp_path / "ns_common/native/__pycache__").touch()  # Numba cannot make this folder now.
     subprocess.run([sys.executable, tmp_path / "kernels.py"], check=True)
     assert any(cache_folder().rglob("*.nbc"))
+
+
+def test_quarks_kernels_are_looked_for_in_the_cache_folder(request):
+    vectors = torch.backends.cpu.get_cpu_capability()
+    built = build.build_for_host(vectors)
+    request.getfixturevalue("temporary")
+    copy = shutil.copy(built, cache_folder())  # This saves compiling them again.
+    assert build.build_for_host(vectors) == Path(copy)
