@@ -10,8 +10,6 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from ns_common.errors import UserError
-
 MAX_SH_DEGREE = 3
 """The highest degree of the spherical harmonics (SH) that give a Gaussian's colour, as in the paper."""
 SH_DC = 0.5 / math.sqrt(math.pi)
@@ -61,17 +59,6 @@ def shapes_agree(first: Gaussians, *others: Gaussians) -> bool:
     count, coefficients = len(first), (max(0, first.sh_degree) + 1) ** 2
     shapes = [(count, 3), (count, 3), (count, 4), (count,), (count, coefficients, 3)]
     return all([tensor.shape for tensor in one] == shapes for one in (first, *others))
-
-
-def from_state(*parts: dict[str, Tensor]) -> list[Gaussians]:
-    """Reads sets of Gaussians that a checkpoint stores row for row, such as the scene and Adam's moments."""
-    found = [
-        Gaussians(part["means"], part["log_scales"], part["quats"], part["logit_opacities"], part["sh"])
-        for part in parts
-    ]
-    if not shapes_agree(*found) or found[0].sh_degree > MAX_SH_DEGREE:
-        raise UserError("This checkpoint is damaged: its Gaussians' tensors do not fit together.")
-    return [one.map(Tensor.float) for one in found]
 
 
 def logit(probability: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from gs_ns.gaussians import Gaussians, from_state
+from gs_ns.gaussians import MAX_SH_DEGREE, Gaussians, shapes_agree
 from gs_ns.splats import Splats
 from gs_ns.training.adam import Trainable
 from gs_ns.training.corrections.per_photo import PerPhoto
@@ -65,7 +65,7 @@ class RunState:
     def unpack(state: State, device: torch.device) -> RunState:
         """The inverse of `pack`, for any version. The Gaussians, their moments and their statistics go to `device`."""
         state = _migrated(state)
-        parts = from_state(state["gaussians"], state["mean"], state["square"])
+        parts = _unpack_gaussians(state["gaussians"], state["mean"], state["square"])
         return RunState(
             steps_done=state["steps_done"],
             trainable=Trainable(*(part.map(lambda tensor: tensor.to(device)) for part in parts)),
@@ -85,7 +85,7 @@ class RunState:
 def trained_splats(state: State) -> Splats:
     """The scene that a run has reached, in the run's own frame. Adam's moments are not read."""
     state = _migrated(state)
-    return Splats(from_state(state["gaussians"])[0], state["antialiased"], state["near"])
+    return Splats(_unpack_gaussians(state["gaussians"])[0], state["antialiased"], state["near"])
 
 
 def trained_cameras(state: State) -> list[Camera]:
@@ -106,6 +106,17 @@ def _pack_gaussians(gaussians: Gaussians) -> State:
         "logit_opacities": gaussians.logit_opacities,
         "sh": gaussians.sh,
     }
+
+
+def _unpack_gaussians(*parts: State) -> list[Gaussians]:
+    """Reads sets of Gaussians that a checkpoint stores row for row, such as the scene and Adam's moments."""
+    found = [
+        Gaussians(part["means"], part["log_scales"], part["quats"], part["logit_opacities"], part["sh"])
+        for part in parts
+    ]
+    if not shapes_agree(*found) or found[0].sh_degree > MAX_SH_DEGREE:
+        raise UserError("This checkpoint is damaged: its Gaussians' tensors do not fit together.")
+    return [one.map(torch.Tensor.float) for one in found]
 
 
 def _migrated(state: State) -> State:
