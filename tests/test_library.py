@@ -18,7 +18,7 @@ assert psnr(view.colour, capture.photos[4].over((0, 0, 0))) > 25 and psnr(pictur
 """
     script = "\n".join(["import sys; sys.modules['nerfstudio'] = None", *examples, checks])
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    assert {path.name for path in tmp_path.iterdir()} == {"view.png", "scene.ply", "scene.spz"}
+    assert {path.name for path in tmp_path.iterdir()} == {"scene", "view.png", "scene.ply", "scene.spz"}
 
 
 def test_a_wheel_holds_every_file_of_the_packages(tmp_path):

@@ -66,6 +66,8 @@ def test_map_coordinates_are_written_relative_to_an_offset(in_process, ns_train,
     )
     # A step of Adam moves a Gaussian by under 0.001. In 32 bits, these coordinates have a step of 0.5.
     assert KDTree(means["far"] + offset).query(means["near"] + origin)[0].max() < 0.002
+    ns_train("quark-gs", 0, "--pipeline.model.init-splats", tmp_path / "far.ply", name="again", data=tmp_path / "far")
+    assert "which are in the capture's own coordinates" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
