@@ -1,1 +1,1 @@
-"""Benchmarks, each beside its target. Run one as `python -m benchmarks.NAME --help`."""
+"""Benchmarks, each beside its target. `python -m benchmarks` lists them."""

@@ -16,6 +16,8 @@ from ns_common.rendering import BLACK, Colour, Rendering
 
 @dataclass(frozen=True)
 class Splats:
+    """Gaussians, with the two settings that they were trained to be drawn with."""
+
     gaussians: Gaussians
     antialiased: bool = False
     """Whether they were trained with the opacity compensation of Mip-Splatting, and so must be drawn with it."""

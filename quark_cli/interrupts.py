@@ -19,6 +19,7 @@ from types import FrameType
 from typing import NoReturn
 
 _MESSAGES = {signal.SIGINT: "Interrupted.", signal.SIGTERM: "Terminated.", signal.SIGHUP: "Hung up."}
+"""These signals end a command, each with its line."""
 _UNWIND = signal.SIGUSR1
 """The signal by which the waiting thread breaks into the main thread, even during a system call."""
 _GRACE = 3.0

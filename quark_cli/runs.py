@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def is_run(path: Path) -> bool:
+    """Says whether a path is a run's folder, its config.yml, its folder of checkpoints, or a checkpoint."""
     if path.is_file():
         return path.suffix in (".ckpt", ".yml")
     return (path / checkpoint.FOLDER).is_dir() or bool(checkpoint.list_checkpoints(path))
@@ -21,6 +22,8 @@ def is_run(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Run:
+    """A stored run, as one of its checkpoints has it."""
+
     folder: Path
     engine: str
     state: State
@@ -28,17 +31,18 @@ class Run:
 
     @staticmethod
     def open(path: Path) -> "Run":
-        """`path` is its folder, its config.yml or a checkpoint. Neither nerfstudio nor the capture is loaded."""
+        """Opens a run by any path that `is_run` takes. Neither nerfstudio nor the capture is loaded."""
         found = checkpoint.load(checkpoint.find(path), mapped=True)
         return Run(found.run, found.engine, found.state, found.record)
 
     def config(self) -> Any:
+        """Reads the settings in the run's config.yml."""
         from ns_common.host.run.config_file import read_config
 
         return read_config(self.folder / "config.yml")
 
     def pipeline(self, data: Path | None) -> "CapturePipeline":
-        """With its own capture, which is at `data` if it has moved."""
+        """Builds the pipeline that draws and scores the run. `data` is its capture, if that has moved."""
         from ns_common.host.data.captures import StoredRun
 
         config = self.config().pipeline

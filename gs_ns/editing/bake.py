@@ -34,6 +34,7 @@ _LARGEST_APPARENT_SIZE = 2.5
 def bake(
     synthesizer: from_quark.Synthesizer, steps: int = POLISH_STEPS, track: Callable[[range], Iterable[int]] = iter
 ) -> Splats:
+    """Initialises Gaussians on Quark's depth maps, and trains them for `steps` steps. `track` may show progress."""
     capture, plan = synthesizer.scene.capture, Plan(steps)
     count = round(_SHARE_OF_BUDGET * budget.wanted(capture, FAST_RECIPE))
     seeds = from_quark.on_surfaces(synthesizer, count, _MOST_VIEWS, _MOST_PIXELS, plan.random(0))

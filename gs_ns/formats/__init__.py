@@ -31,6 +31,8 @@ _LARGEST_LOG_SCALE = 40.0
 
 @dataclass(frozen=True)
 class Format:
+    """How one kind of splat file is read and written."""
+
     read: Callable[[Path], StoredSplats]
     write: Callable[[Splats, Path], None]
     axes: Similarity
@@ -45,6 +47,7 @@ FORMATS = {
     ".splat": Format(splat.read, splat.write, RDF),
     ".glb": Format(glb.read, glb.write, LUF),
 }
+"""These are the formats by suffix. `.compressed.ply` comes before `.ply`, since the first that fits is taken."""
 
 
 def is_splat_file(path: Path) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from gs_ns.formats.coordinates import NO_OFFSET, Offset, written_with_offset
 
 SUFFIXES = {"points": (".ply", ".pcd", ".xyzrgb"), "mesh": (".ply", ".obj")}
+"""These are the formats in which Open3D keeps the colours of each kind of geometry."""
 
 
 def save_geometry(geometry: Any, path: Path, offset: Offset = NO_OFFSET) -> None:

@@ -1,1 +1,1 @@
-"""The quark-gs method for nerfstudio."""
+"""The quark-gs and quark-gs-fast methods for nerfstudio."""

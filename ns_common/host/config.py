@@ -23,7 +23,9 @@ from ns_common.training import checkpoint
 from ns_common.training.distributed import launched_by_torchrun
 
 LOOPBACK = "127.0.0.1"
+"""The viewer has no password, so by default it listens on this address, which only this machine reaches."""
 _EVERYWHERE = "0.0.0.0"
+"""nerfstudio's viewer listens on this address by default, which any machine on the network reaches."""
 THUMBNAILS = 128
 """The most photos that the viewer shows. It reads each before it opens."""
 
@@ -73,7 +75,7 @@ class RunConfig(TrainerConfig):
 
     @reported()
     def get_checkpoint_dir(self) -> Path:
-        """For a stored run it also picks the checkpoint, vets it, and hands its record to the datamanager.
+        """Gives the folder of checkpoints. For a stored run it also checks one, and passes on its record.
 
         Every ns-* command calls this before it builds the pipeline, and would itself take any file for a checkpoint.
         """
@@ -96,11 +98,14 @@ class RunConfig(TrainerConfig):
         return folder
 
     def print_to_terminal(self) -> None:
-        """Nothing: 150 lines of settings would bury the messages, and config.yml has them."""
+        """Prints nothing, since 150 lines of settings would bury the messages. config.yml has them."""
 
     @reported()
     def save_config(self) -> None:
-        """ns-train calls this first. It settles the settings, and `write` follows once the run is known to start."""
+        """Merges in a resumed run's settings, and checks them all. `ns-train` calls this first.
+
+        Despite its name it saves nothing. `write` does that, once the run is known to start.
+        """
         self.run_folder = None
         if (resumed := self.resumed_checkpoint()) is not None:
             for line in inherit_settings(self, checkpoint.load(resumed, mapped=True), sys.argv[1:]):
@@ -127,6 +132,7 @@ class RunConfig(TrainerConfig):
             )
 
     def resumed_checkpoint(self) -> Path | None:
+        """Finds the checkpoint that --load-dir or --load-checkpoint names, if either is given."""
         if self.load_dir is None:
             return self.load_checkpoint
         return checkpoint.find(self.load_dir, self.load_step)

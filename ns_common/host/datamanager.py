@@ -23,6 +23,7 @@ from ns_common.limits import DEFAULT_SIDE
 from ns_common.rendering import BLACK, Colour
 
 _GIGABYTE = 1e9
+"""In bytes. It is the unit of the flag `photo-memory`."""
 
 
 @dataclass
@@ -62,7 +63,10 @@ declare_stored_keys(CaptureDataManagerConfig, "max_photo_side photo_memory held_
 
 
 class CaptureDataManager(DataManager):
-    """`captures` has the captures. The two datasets are the splits of the only one, or of the first held-out one."""
+    """nerfstudio's view of a run's `captures`.
+
+    Its two datasets are the splits of the only capture or, if there are many, of the first held-out one.
+    """
 
     train_dataset: CaptureDataset
     eval_dataset: CaptureDataset
@@ -96,10 +100,11 @@ class CaptureDataManager(DataManager):
         super().__init__()
 
     def check(self) -> None:
-        """Finds, before training, the faults that parsing does not."""
+        """Refuses unreadable photos and misplaced points, which loading does not look for."""
         self.captures.first.check()
 
     def summary(self) -> str:
+        """Describes the data, to finish the line that `ns-train` prints before its first step."""
         captures, training = self.captures, self.train_dataset.capture
         if captures.training:
             return f"{len(captures.training)} captures. Held out: {', '.join(captures.held_out_names)}."

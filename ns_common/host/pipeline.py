@@ -25,6 +25,8 @@ class CapturePipelineConfig(VanillaPipelineConfig):
 
 
 class CapturePipeline(VanillaPipeline):
+    """A datamanager and a model. It is of no use until `open` has given the model its engine."""
+
     datamanager: CaptureDataManager
     model: EngineModel
 
@@ -37,18 +39,19 @@ class CapturePipeline(VanillaPipeline):
         super().__init__(config, device, **kwargs)
 
     def open(self, plan: Plan, state: State | None) -> None:
-        """The model gets the training photos and no others."""
+        """Starts the model's engine, or resumes it from `state`. It gets the training photos and no others."""
         capture = self.model.viewer_setup.capture = self.datamanager.train_dataset.capture
         self.model.open(capture, plan, state, self.datamanager.captures.training)
 
     @reported()
     def load_pipeline(self, loaded_state: State, step: int) -> None:
-        """nerfstudio reads the checkpoint itself, after `RunConfig.get_checkpoint_dir` has vetted it."""
+        """Opens a stored run. nerfstudio has read its checkpoint, which `RunConfig.get_checkpoint_dir` checked."""
         if loaded_state["engine"] != self.model.ENGINE:
             raise UserError(f"This checkpoint is for {loaded_state['engine']}, not for {self.model.ENGINE}.")
         self.open(Plan(loaded_state["state"]["steps_done"]), loaded_state["state"])
 
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, Tensor]]:
+        """Scores one held-out photo for the loggers, and gives it beside its render."""
         held_out = self.datamanager.eval_dataset.capture
         (view,) = scoring.score(self.model, held_out.subset([Plan(0).view(step, len(held_out.cameras))]))
         pair = scoring.side_by_side(view).permute(1, 2, 0)
@@ -58,4 +61,5 @@ class CapturePipeline(VanillaPipeline):
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False, with_lpips: bool = True
     ) -> dict[str, float]:
+        """Scores every held-out photo, for `ns-eval` and the loggers."""
         return scoring.mean_scores(self.model, self.datamanager, output_path, get_std, with_lpips)

@@ -31,6 +31,8 @@ _LONGEST_WAIT = 10.0
 
 
 class EngineTrainer(Trainer):
+    """nerfstudio's trainer, with the engine's `step` in place of its forward pass, backward pass and optimisers."""
+
     pipeline: CapturePipeline
 
     def __init__(self, config: Any, local_rank: int = 0, world_size: int = 1) -> None:
@@ -73,6 +75,7 @@ class EngineTrainer(Trainer):
         return Optimizers({}, {})
 
     def _load_checkpoint(self) -> None:
+        """Only notes where the run starts, since `setup_optimizers` has given the checkpoint to the engine."""
         self._start_step = self.pipeline.model.engine.steps_done
         if self._start_step >= self._plan.steps:
             self.config.logging.local_writer.enable = False  # It fails on a run that takes no step.
@@ -98,20 +101,20 @@ class EngineTrainer(Trainer):
             self._after_train()
 
     def _follow(self) -> None:
-        """All but the first process only take the steps."""
+        """Runs the loop of every process but the first. It takes the steps, and neither logs nor saves."""
         engine = self.pipeline.model.engine
         while engine.steps_done < self._plan.steps and self._stopped_by is None:
             self._step()
         self.training_state, self._saved_steps = "completed", engine.steps_done
 
     def _step(self) -> Tensor:
-        """A signal to any process stops them all after the same step."""
+        """Takes one step, and returns its loss. A signal to any process stops them all after the same step."""
         loss = self.pipeline.model.engine.step()
         self._stopped_by = distributed.maximum(self._signalled) or None
         return loss
 
     def _update_viewer_state(self, step: int) -> None:
-        """The viewer judges a redraw's cost by its small frames, and on a CPU would wait for minutes."""
+        """Forces a redraw every few seconds. By the viewer's own estimate of its cost, a CPU would wait minutes."""
         if self.viewer_state is not None and time.monotonic() > self._redraw_due:
             self.viewer_state.last_step, self._redraw_due = -sys.maxsize, time.monotonic() + _LONGEST_WAIT
         super()._update_viewer_state(step)
@@ -135,6 +138,7 @@ class EngineTrainer(Trainer):
                     other.unlink()
 
     def _after_train(self) -> None:
+        """Finishes as nerfstudio does or, after a signal, saves and exits with the command that resumes."""
         if self._stopped_by is None:
             super()._after_train()
             return

@@ -18,12 +18,16 @@ Render = Callable[[Camera, Colour], Rendering]
 ColourCorrection = Callable[[Image, Image, PixelMask], Image]
 """Fits an image's colours to a target's."""
 Scores = Mapping[str, float]
+"""A view's scores are numbers by the names of their metrics."""
 
 ALL_METRICS = "psnr", "ssim", "lpips"
+"""These are the metrics that both papers report."""
 
 
 @dataclass(frozen=True)
 class ScoredView:
+    """One held-out photo, its render, and how well the two agree."""
+
     name: str
     scores: dict[str, float]
     """The metrics, their colour-corrected forms as `cc_NAME`, and the speed of drawing alone as `fps`."""
@@ -62,6 +66,7 @@ def score_views(
 
 
 def psnrs(render: Render, held_out: Capture, background: Colour = BLACK) -> list[float]:
+    """Gives the PSNR of each of the capture's photos, in dB."""
     return [view.scores["psnr"] for view in score_views(render, held_out, background, ["psnr"])]
 
 

@@ -14,10 +14,11 @@ from ns_common.layouts.readers import read_listing
 from ns_common.layouts.readers.listing import Listing
 
 Split = dict[str, list[int]]
-"""The frames of `train`, `val` and `test`."""
+"""A split gives the indices of the frames in each of `train`, `val` and `test`."""
 Transform = Float[np.ndarray, "4 4"]
+"""A transform is a similarity: a rotation, a translation and a uniform scale."""
 Poses = Float[np.ndarray, "n 4 4"]
-"""Camera to world, in OpenGL's convention: y is up, and the camera looks along -z."""
+"""These poses go from camera to world, in OpenGL's convention: y is up, and the camera looks along -z."""
 
 HELD_OUT_INTERVAL = 8
 """One photo in so many is held out, as in the Mip-NeRF 360 and 3DGS papers."""
@@ -28,12 +29,17 @@ _COINCIDENT = 1e-12
 
 
 def holding_out(held_out: Sequence[int], count: int) -> Split:
+    """Makes the split of `count` frames in which these are both `val` and `test`, and the rest are `train`."""
     held_out = list(map(int, held_out))
     return {"train": sorted(set(range(count)) - set(held_out)), "val": held_out, "test": held_out}
 
 
 def listed_split(listing: Listing) -> Split:
-    """The split that the capture's own files give. One that they leave out is made of what the others leave over."""
+    """Gives the split that the capture's own files list.
+
+    If they list no `train`, it is every frame that is not held out. If they list only one of `val` and `test`, it
+    serves as both. If they list neither, both are the frames that are not in `train`.
+    """
     paths, listed = [frame.path for frame in listing.frames], listing.splits
     held_out = listed.get("val", set()) | listed.get("test", set())
     train = listed.get("train", set(paths) - held_out)
@@ -42,12 +48,13 @@ def listed_split(listing: Listing) -> Split:
 
 
 def default_split(listing: Listing) -> Split:
+    """Gives the capture's own split if it lists one, and otherwise holds out every eighth frame."""
     count = len(listing.frames)
     return listed_split(listing) if listing.splits else holding_out(range(0, count, HELD_OUT_INTERVAL), count)
 
 
 def mean_up_to_z(poses: Poses) -> Transform:
-    """The shortest rotation that takes the mean of the cameras' up vectors to +z."""
+    """Finds the smallest rotation that takes the mean of the cameras' up vectors to +z."""
     up = poses[:, :3, 1].mean(0)
     with np.errstate(invalid="ignore"):
         up = up / np.linalg.norm(up)
@@ -82,14 +89,15 @@ def normalising_transform(
 
 
 def default_transform(listing: Listing) -> Transform:
+    """Centres and scales the cameras, and rotates their mean up to +z unless the capture says that it is level."""
     return normalising_transform(listing, (lambda _: np.eye(4)) if listing.orientation == "none" else mean_up_to_z)
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """nerfstudio's dataparsers replace these with their own."""
+    """The three steps by which a capture is read, split and placed. nerfstudio's dataparsers bring their own."""
 
     read: Callable[[Path, LoadOptions], Listing] = read_listing
     split: Callable[[Listing], Split] = default_split
     transform: Callable[[Listing], Transform] = default_transform
-    """From the listing's coordinates to the world's."""
+    """This gives the transform from the listing's coordinates to the world's."""

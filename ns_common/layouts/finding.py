@@ -50,6 +50,7 @@ def find_layout(path: Path, colmap_path: Path | None = None) -> Layout | None:
 
 
 def _layout_of_transforms(path: Path) -> Layout:
+    """Tells whether a transforms.json is ScanNet++'s, by the folders round it, or an ordinary one."""
     folder = path.parent if path.parent.name else path.parent.absolute()
     if (folder.name, path.name) == ("nerfstudio", "transforms.json") and (folder.parent / _SCANNETPP_PHOTOS).is_dir():
         return Layout("scannetpp", folder.parent, path)
@@ -87,7 +88,7 @@ def is_colmap_model(folder: Path) -> bool:
 
 
 def _numbered_models(folder: Path) -> list[Path]:
-    """COLMAP's mapper writes a sub-model for each group of photos that it cannot join to the others."""
+    """Lists a folder's sub-models. COLMAP writes one for each group of photos that it cannot join to the others."""
     numbered = [entry for entry in folder.glob("[0-9]*") if entry.name.isdecimal() and is_colmap_model(entry)]
     return sorted(numbered, key=lambda entry: int(entry.name))
 

@@ -39,7 +39,7 @@ class FrameFiles:
             pass
 
     def _undistortion(self, frame: Frame) -> Undistortion:
-        """A photo is shrunk first, since undistorting it then costs less."""
+        """Plans a frame's undistortion at the wanted size. A photo is shrunk first, since that costs less."""
         camera, options = frame.camera, self._options
         shrunk = camera.scaled(min(options.photo_scale, options.max_photo_side / max(camera.width, camera.height)))
         return Undistortion(frame.lens, shrunk, options.crop_fisheyes)

@@ -33,11 +33,12 @@ class LoadedCapture(Capture):
     """All the photos of a capture on disk, held-out ones too. Each is read when it is first used."""
 
     listing: Listing
+    """This is what the capture's files say about the photos that are in use."""
     arrangement: Arrangement
     files: FrameFiles
 
     def split(self, name: Literal["train", "val", "test"]) -> Capture:
-        """The photos to train on, or those that are held out. `val` is `test`, unless the capture lists both."""
+        """Gives the photos to train on, or the held-out ones. `val` is `test`, unless the capture lists both."""
         if not (views := self.arrangement.split[name]):
             raise UserError(
                 f"{self.listing.folder} has no usable photo to {'train on' if name == 'train' else 'hold out'}. "
@@ -46,11 +47,12 @@ class LoadedCapture(Capture):
         return self.subset(views)
 
     def check(self) -> None:
-        """Finds unreadable photos, and points in other coordinates than the cameras'."""
+        """Refuses unreadable photos, and sparse points that are in other coordinates than the cameras."""
         self.files.check()
         check_points(self, self.listing.folder)
 
     def record(self) -> CaptureRecord:
+        """Makes the record by which a run later finds this capture again. It reads every photo's file."""
         placed = _in_world(self.listing.frames, self.listing, self.arrangement)
         return CaptureRecord.of(self.arrangement, placed, self.files.frames)
 
@@ -112,6 +114,7 @@ def load_capture(
 
 @contextmanager
 def _as_messages(path: Path) -> Iterator[None]:
+    """Turns the errors that a malformed capture causes into a UserError that names it."""
     try:
         yield
     except KeyError as error:
@@ -121,13 +124,17 @@ def _as_messages(path: Path) -> Iterator[None]:
 
 
 def _downscaled(listing: Listing, side: int, factor: int | None) -> tuple[list[Frame], int]:
+    """Gives the frames with their paths in the downscaled folder that suits, and that folder's factor."""
     if listing.sized:
         return listing.frames, 1
     return downscaled(listing.frames, listing.folder, max(side, DEFAULT_SIDE), factor)
 
 
 def _arranged(listing: Listing, options: LoadOptions, conventions: Conventions) -> tuple[Listing, Arrangement]:
-    """Photos whose files are missing are left out last, so that losing one moves no other across the split."""
+    """Splits and places a capture that no run has recorded, and drops the frames whose photos are missing.
+
+    They are dropped last, so that losing a file changes neither the other photos' split nor the world transform.
+    """
     requested = options.max_photo_side, options.downscale_factor
     files, factor = _downscaled(listing, *requested)
     missing = [str(frame.path) for frame in files if not frame.path.is_file()]
@@ -151,7 +158,10 @@ def _arranged(listing: Listing, options: LoadOptions, conventions: Conventions) 
 
 
 def _as_recorded(record: CaptureRecord, listing: Listing, options: LoadOptions) -> Arrangement:
-    """The downscaled folder stays the recorded one, unless another size is asked for."""
+    """Verifies the capture against a run's record, and gives the recorded arrangement.
+
+    The photos come from the recorded downscaled folder, unless the options now ask for another size.
+    """
     arrangement, requested = record.arrangement, (options.max_photo_side, options.downscale_factor)
     files = _downscaled(listing, options.max_photo_side, arrangement.downscale_factor)[0]
     record.verify(listing, _in_world(listing.frames, listing, arrangement), files)
@@ -161,7 +171,10 @@ def _as_recorded(record: CaptureRecord, listing: Listing, options: LoadOptions) 
 
 
 def _time_range(frames: Sequence[Frame]) -> tuple[float, float]:
-    """The viewer's slider, and camera paths, run from 0 to 1. Times that already lie there are kept."""
+    """Gives the times that become 0 and 1, which is the range of the viewer's slider and of camera paths.
+
+    Times that already lie within that range are kept as they are.
+    """
     times = [frame.camera.time for frame in frames if frame.camera.time is not None]
     if times and (untimed := [frame.path for frame in frames if frame.camera.time is None]):
         raise UserError(f"The frame of {untimed[0]} has no time, though others have one.")
@@ -169,11 +182,15 @@ def _time_range(frames: Sequence[Frame]) -> tuple[float, float]:
 
 
 def _from_listing(listing: Listing, arrangement: Arrangement) -> Transform:
+    """Gives the transform to the world from the listing's coordinates, in which the reader may have changed axes."""
     return arrangement.world_transform @ np.linalg.inv(listing.axes)
 
 
 def _in_world(frames: Sequence[Frame], listing: Listing, arrangement: Arrangement) -> list[Frame]:
-    """Cameras are rounded to 32 bits, as nerfstudio holds them, so its commands draw exactly the trained ones."""
+    """Moves the frames' cameras into the world, and scales their times to run from 0 to 1.
+
+    The cameras are rounded to 32 bits, as nerfstudio holds them, so its commands draw exactly the trained ones.
+    """
     transform, (first, last), placed = _from_listing(listing, arrangement), arrangement.time_range, []
     for frame in frames:
         camera = frame.camera
@@ -187,6 +204,7 @@ def _in_world(frames: Sequence[Frame], listing: Listing, arrangement: Arrangemen
 
 
 def _frame_files(listing: Listing, arrangement: Arrangement, options: LoadOptions, cache: PhotoCache) -> FrameFiles:
+    """Chooses the files to read, and fits each camera to the size of its file."""
     frames, factor = _downscaled(listing, options.max_photo_side, arrangement.downscale_factor)
     if not listing.sized:
         frames = fitted(frames, factor)
@@ -198,6 +216,7 @@ def _frame_files(listing: Listing, arrangement: Arrangement, options: LoadOption
 
 
 def _points(listing: Listing, arrangement: Arrangement) -> tuple[np.ndarray, np.ndarray]:
+    """Reads the sparse points and their colours, moves the points into the world, and drops any that are not finite."""
     (points, colours), transform = listing.points(), _from_listing(listing, arrangement)
     with np.errstate(all="ignore"):
         points = (points @ transform[:3, :3].T + transform[:3, 3]).astype(np.float32)

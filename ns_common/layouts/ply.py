@@ -10,7 +10,7 @@ from plyfile import PlyData
 from ns_common.errors import UserError
 
 _LONGEST_HEADER = 1 << 16
-"""In bytes. A splat file's header, with its 60 properties, has under 2,000."""
+"""At most so many bytes are read as the header. A splat file's, with its 60 properties, has under 2,000."""
 
 
 def vertex_count(path: Path) -> int:

@@ -19,7 +19,7 @@ from ns_common.layouts.readers.listing import Frame, Listing
 from ns_common.native.threads import ThreadPool
 
 _TOLERANCE = 1e-4
-"""Of poses in the world's units, and relatively of intrinsics. A file that is saved again may round its numbers."""
+"""Poses, in the world's units, and intrinsics may differ by this much. Saving a file again may round them."""
 
 
 class CaptureChanged(UserError):
@@ -31,17 +31,17 @@ class Arrangement:
     """Which of a capture's photos are used for what, and where they are in the world."""
 
     names: list[str]
-    """The photos' paths as the capture lists them, relative to its folder."""
+    """These are the photos' paths as the capture lists them, relative to its folder."""
     split: Split
-    """Indices into `names`."""
+    """Its indices are into `names`."""
     world_transform: Transform
-    """From the coordinates of the capture's files."""
+    """This takes the coordinates of the capture's files to the world's."""
     time_range: tuple[float, float]
-    """The times, in the capture's files, that become 0 and 1."""
+    """These times in the capture's files become 0 and 1."""
     downscale_factor: int
     """The photos are read from `images_N` for this N, or from `images` for 1."""
     requested_size: tuple[int, int | None]
-    """The `max_photo_side` and `downscale_factor` options that led to that folder."""
+    """These are the options `max_photo_side` and `downscale_factor` that led to that folder."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,18 @@ class CaptureRecord:
 
     arrangement: Arrangement
     cameras: list[Camera]
-    """In the world, at the size that the capture lists, and before undistortion."""
+    """Each photo's camera is given in the world, at the size that the capture lists, before undistortion."""
     distortions: list[list[float]]
     """Each lens's coefficients, and then its crop radius."""
     digests: list[str]
-    """Of the bytes of each photo, with its mask and depth image."""
+    """Each is the SHA-256 of the files of one photo, its mask and its depth image."""
 
     @staticmethod
     def of(arrangement: Arrangement, listed_frames: Sequence[Frame], files: Sequence[Frame]) -> CaptureRecord:
-        """`listed_frames` have the cameras, in the world, and `files` name the downscaled files that are read."""
+        """Fingerprints a capture.
+
+        `listed_frames` have the cameras, in the world, and `files` name the downscaled files that are read.
+        """
         return CaptureRecord(
             arrangement,
             [frame.camera for frame in listed_frames],
@@ -67,7 +70,7 @@ class CaptureRecord:
         )
 
     def select(self, listing: Listing) -> list[Frame]:
-        """The recorded frames, in the recorded order. Frames that have been added since are left out."""
+        """Gives the recorded frames, in the recorded order. Frames that have been added since are left out."""
         by_name = {name_of(frame, listing): frame for frame in listing.frames}
         names = self.arrangement.names
         self._refuse(listing, [name not in by_name for name in names], "are no longer listed")
@@ -90,6 +93,7 @@ class CaptureRecord:
         self._refuse(listing, changed, "have changed, or their masks or depth images have")
 
     def _refuse(self, listing: Listing, faulty: Sequence[bool], fault: str) -> None:
+        """Raises CaptureChanged if any photo is `faulty`. `fault` says what is wrong, after the word "photos"."""
         if names := [name for name, is_faulty in zip(self.arrangement.names, faulty, strict=True) if is_faulty]:
             raise CaptureChanged(
                 f"This run is of another capture than {listing.folder} is now: {len(names)} of its {len(faulty)} "
@@ -97,7 +101,7 @@ class CaptureRecord:
             )
 
     def stored(self) -> dict[str, Any]:
-        """As tensors and plain values, for a checkpoint."""
+        """Gives the record as tensors and plain values, for a checkpoint."""
         arrangement = self.arrangement
         return {
             "names": arrangement.names,
@@ -113,6 +117,7 @@ class CaptureRecord:
 
     @staticmethod
     def from_stored(stored: dict[str, Any]) -> CaptureRecord:
+        """Undoes `stored`. Its arrays are copies, since a checkpoint's tensors may be mapped from its file."""
         arrangement = Arrangement(
             names=stored["names"],
             split=stored["split"],
@@ -126,7 +131,7 @@ class CaptureRecord:
 
 
 def name_of(frame: Frame, listing: Listing) -> str:
-    """The same on every system, and wherever the capture's folder is."""
+    """Gives a photo's name in a record, which is the same on every system and wherever the capture's folder is."""
     inside = frame.path.is_relative_to(listing.folder)
     return unicodedata.normalize("NFC", (frame.path.relative_to(listing.folder) if inside else frame.path).as_posix())
 
@@ -139,6 +144,7 @@ def _digest(frame: Frame) -> str:
 
 
 def _same_camera(a: Camera, b: Camera) -> bool:
+    """Says whether two cameras have the same pose, field of view and time, whatever their sizes in pixels."""
     numbers = ([*camera.resized(1, 1).intrinsics.ravel(), *camera.pose.ravel(), camera.time or 0] for camera in (a, b))
     return _close(*numbers)
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 State = dict[str, Any]
-"""Tensors and plain values alone, so that it loads with `weights_only=True`."""
+"""A run's state holds only tensors and plain values, so that it loads with `weights_only=True`."""
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,11 @@ class Plan:
     seed: int = 0
 
     def random(self, step: int) -> np.random.Generator:
-        """Each step has its own stream, so a checkpoint needs no random state."""
+        """Gives a step's own random numbers. Since they follow from its number, a checkpoint needs no random state."""
         return np.random.default_rng([self.seed, 0, step])
 
     def view(self, step: int, views: int) -> int:
-        """The view for a step, counted from 1: every view once in each epoch, in a new order each time."""
+        """Picks the view for a step, counted from 1. Each epoch has every view once, in a new order."""
         epoch, place = divmod(step - 1, views)
         return int(np.random.default_rng([self.seed, 1, epoch]).permutation(views)[place])
 
@@ -37,4 +37,4 @@ class Training(Protocol):
         """Takes one step, and returns its loss."""
 
     def state_dict(self) -> State:
-        """Everything that is needed to resume the run."""
+        """Gives everything that is needed to resume the run."""

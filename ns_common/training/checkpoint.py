@@ -14,23 +14,28 @@ from ns_common.training import State
 from ns_common.training.record import RunRecord
 
 FORMAT_VERSION = 2
+"""This release writes this version, and reads every earlier one. Version 2 added the run's record."""
 FOLDER = "nerfstudio_models"
-"""Where a run keeps its checkpoints."""
+"""A run keeps its checkpoints in this folder, as nerfstudio's own methods do."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The contents of a checkpoint file: an engine's state, and the record of its run."""
+
     path: Path
     engine: str
+    """This names the engine whose state it is."""
     state: State
     record: RunRecord
 
     @property
     def run(self) -> Path:
-        """The folder of its run."""
+        """This is the folder of its run, if the file is still where training put it."""
         return self.path.absolute().parents[1]
 
     def state_for(self, engine: str) -> State:
+        """Gives the state, or refuses if it is another engine's."""
         if self.engine != engine:
             raise UserError(f"This checkpoint is for {self.engine}, not for {engine}.")
         return self.state
@@ -41,7 +46,7 @@ def path_for(folder: Path, step: int) -> Path:
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """Lists the checkpoints in a folder, with the earliest step first."""
     return sorted(folder.glob(f"step-{'[0-9]' * 9}.ckpt"))
 
 
@@ -50,7 +55,7 @@ def step_of(path: Path) -> int:
 
 
 def find(run: Path, step: int | None = None) -> Path:
-    """The last checkpoint of a run, or that of `step`, wherever the run has been moved.
+    """Finds the last checkpoint of a run, or that of `step`, wherever the run has been moved.
 
     `run` is its folder, its config.yml, its folder of checkpoints, or one of them.
     """
@@ -63,7 +68,11 @@ def find(run: Path, step: int | None = None) -> Path:
 
 
 def write(folder: Path, engine: str, state: State, record: RunRecord) -> Path:
-    """nerfstudio names a checkpoint after its last step, counted from 0, and hands `pipeline` to the pipeline."""
+    """Saves a checkpoint in `folder`, and returns its path.
+
+    It follows nerfstudio, whose commands read it: the file is named after its last step, counted from 0, and all that
+    the pipeline needs is under the key `pipeline`.
+    """
     step = max(0, state["steps_done"] - 1)
     path = path_for(folder, step)
     contents = {"version": FORMAT_VERSION, "engine": engine, "state": state, "record": record.stored()}
@@ -100,12 +109,12 @@ def load(path: Path, mapped: bool = False) -> Checkpoint:
 
 
 def read(path: Path, engine: str) -> State:
-    """The state in a checkpoint of this engine."""
+    """Reads the state in a checkpoint, which must be this engine's."""
     return load(path).state_for(engine)
 
 
 def _record(contents: State, path: Path) -> RunRecord:
-    """Format 1 had no record. Its settings are in the config.yml of its run."""
+    """Reads the run's record. Format 1 had none, so one is made from the state and the run's config.yml."""
     if contents["version"] > 1:
         return RunRecord.from_stored(contents["record"])
     config = path.absolute().parent.with_name("config.yml")
@@ -113,6 +122,7 @@ def _record(contents: State, path: Path) -> RunRecord:
 
 
 def _tensors(value: object) -> Iterator[Tensor]:
+    """Yields every tensor in nested dictionaries, lists and tuples."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, dict | list | tuple):

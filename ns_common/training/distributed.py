@@ -16,7 +16,10 @@ from ns_common.errors import UserError
 Value = TypeVar("Value")
 
 _TIMEOUT = timedelta(hours=24)
-"""Rank 0 may be paused in its viewer. A process that has died closes its sockets, which the others see at once."""
+"""Processes wait this long for one another, since rank 0 may be paused in its viewer.
+
+A process that has died closes its sockets, which the others see at once.
+"""
 
 
 def launched_by_torchrun() -> bool:
@@ -24,7 +27,7 @@ def launched_by_torchrun() -> bool:
 
 
 def join(device_type: str, local_rank: int) -> int:
-    """Joins the run's process group, whether nerfstudio or torchrun started it. Returns this process's device."""
+    """Joins the run's process group, whether nerfstudio or torchrun started it, and returns the local rank."""
     if launched_by_torchrun():
         local_rank = int(os.environ.get("LOCAL_RANK", 0))
         if not dist.is_initialized():
@@ -43,12 +46,12 @@ def rank() -> int:
 
 
 def batch_numbers(step: int, batch: int) -> range:
-    """The numbers of a step's views or crops. Steps and numbers count from 1, whatever the world size."""
+    """Numbers a step's views or crops through the whole run. Steps and numbers count from 1, at any world size."""
     return range((step - 1) * batch + 1, step * batch + 1)
 
 
 def shard(numbers: range) -> range:
-    """The part of a batch that this process works on."""
+    """Gives the part of a batch that this process works on."""
     return numbers[rank() :: world_size()]
 
 
@@ -62,7 +65,7 @@ def all_reduce_max(*tensors: Tensor) -> None:
 
 
 def maximum(number: int) -> int:
-    """The largest of the processes' numbers. It is reduced on the host, so it does not wait for a GPU."""
+    """Gives the largest of the processes' numbers. It is reduced on the host, so it does not wait for a GPU."""
     if world_size() == 1:
         return number
     _all_reduce([found := torch.tensor([number])], dist.ReduceOp.MAX, _host_group())
@@ -91,11 +94,13 @@ def _all_reduce(tensors: Any, operation: Any, group: Any = None) -> None:
 
 @cache
 def _host_group() -> Any:
+    """Gives a process group for CPU tensors, which NCCL cannot carry. None stands for the default group."""
     return None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
 
 
 @contextmanager
 def _reporting_lost_peers() -> Iterator[None]:
+    """Turns the failure of a collective operation into a UserError."""
     try:
         yield
     except RuntimeError as error:

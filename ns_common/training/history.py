@@ -12,6 +12,7 @@ from torch import Tensor
 from ns_common.files import written
 
 NAME = "history.jsonl"
+"""The history is the file of this name in the run's folder."""
 _ROWS = 240
 """About so many rows cover a run, which is enough for a smooth curve."""
 _FEWEST_STEPS = 20
@@ -19,18 +20,20 @@ _FEWEST_STEPS = 20
 _SCORED_ROWS = 12
 """About so many rows have a held-out PSNR, which costs two renderings."""
 _FEWEST_ROWS = 5
-"""The shortest interval between those, in rows."""
+"""The rows that have a PSNR are at least so many rows apart, so that scoring does not slow a short run."""
 
 
 def read_history(run: Path) -> list[dict[str, float]]:
-    """A line that a killed run left unfinished is dropped."""
+    """Reads the rows of a run's history. A last line that a killed run left unfinished is dropped."""
     path = run / NAME
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.is_file() else []
 
 
 class History:
+    """The writer of a run's history, from which `quark report` draws its curves."""
+
     def __init__(self, run: Path, earlier: Path | None, steps_done: int) -> None:
-        """It goes on from what the `earlier` run had recorded by `steps_done`."""
+        """Starts the file in the folder `run`, with the rows that the `earlier` run had by `steps_done`."""
         rows = [row for row in (read_history(earlier) if earlier else ()) if row["step"] <= steps_done]
         self._path, self._start = run / NAME, time.monotonic() - (rows[-1]["seconds"] if rows else 0)
         self._losses: list[Tensor] = []

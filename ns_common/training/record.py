@@ -16,31 +16,36 @@ ONLY_CAPTURE = "."
 
 @dataclass(frozen=True)
 class RunRecord:
+    """What a run is, apart from what it has learned. Every command that opens the run goes by this."""
+
     settings: str | None = None
-    """The text of its config.yml."""
+    """This is the text of its config.yml. A checkpoint of format 1 that has left its run has none."""
     captures: dict[str, CaptureRecord] = field(default_factory=dict)
-    """The captures that it is scored on, by their folders within --data."""
+    """These are the captures that it is scored on, by their folders within --data."""
     training_captures: list[str] = field(default_factory=list)
-    """If it trains across captures, their folders within --data."""
+    """If it trains across captures, these are their folders within --data."""
     reading: LoadOptions = field(default_factory=LoadOptions)
-    """How its files are interpreted. The sizes of the photos are among the settings instead."""
+    """This says how its files are interpreted. The sizes of the photos are among the settings instead."""
     training_poses: Tensor | None = None
-    """All that a run of format 1 knows of its capture."""
+    """A run of format 1 has no record of its capture but these poses of its training photos."""
 
     @staticmethod
     def of_format_1(settings: str | None, state: dict[str, Any]) -> RunRecord:
+        """Makes the record of a run of format 1, with the options that read its capture as that release did."""
         reading = LoadOptions(largest_model=False, find_masks=False, convert_profiles=False, crop_fisheyes=False)
         return RunRecord(settings, reading=reading, training_poses=state.get("poses"))
 
     @property
     def has_one_capture(self) -> bool:
+        """Whether the run is known to be of a single capture."""
         return ONLY_CAPTURE in self.captures or self.training_poses is not None
 
     def without_captures(self) -> RunRecord:
+        """Keeps only the settings, for a run that goes on with other data."""
         return RunRecord(self.settings)
 
     def stored(self) -> dict[str, Any]:
-        """As tensors and plain values, for a checkpoint."""
+        """Gives the record as tensors and plain values, for a checkpoint."""
         return {
             "settings": self.settings,
             "captures": {name: capture.stored() for name, capture in self.captures.items()},

@@ -20,10 +20,13 @@ _SCORES = {
     "cc_lpips": ("corrected LPIPS", "{:.3f}"),
     "fps": ("fps", "{:.1f}"),
 }
+"""These are the column heading and the number format of each score, in the order of the table."""
 _CURVES = {"psnr": "PSNR of two held-out photos, dB", "loss": "Training loss", "gaussian_count": "Gaussians"}
+"""Each of these keys of a run's history gets a plot with this title."""
 
 
 def page(runs: list[Assessment]) -> str:
+    """Gives the HTML of the report on these runs."""
     colours = [to_hex(colormaps["tab10"](index % 10)) for index in range(len(runs))]
     captures: dict[Path, dict[tuple[str, int], dict[int, View]]] = {}
     for number, run in enumerate(runs):
@@ -42,6 +45,7 @@ def page(runs: list[Assessment]) -> str:
 
 
 def _plot(runs: list[Assessment], colours: list[str], key: str, title: str) -> str:
+    """Plots one key of each run's history against time, and gives the SVG as a data URL."""
     figure, file = Figure((4.6, 3), layout="constrained"), io.BytesIO()
     axes = figure.add_subplot(title=title, xlabel="minutes", yscale="log" if key == "loss" else "linear")
     axes.grid(alpha=0.3)

@@ -28,15 +28,19 @@ _MOST_PICTURES = 48
 
 @dataclass(frozen=True)
 class View:
+    """One held-out photo's scores and pictures."""
+
     capture: Path
     name: str
     scores: dict[str, float]
     pictures: tuple[str, ...]
-    """The photo, the render and the error as data URLs; none for some views of a large capture."""
+    """These are the photo, the render and the error as data URLs. Some views of a large capture have none."""
 
 
 @dataclass(frozen=True)
 class Assessment:
+    """All that the page shows of one run."""
+
     name: str
     data: Path
     steps: int
@@ -46,11 +50,13 @@ class Assessment:
 
     @cached_property
     def means(self) -> dict[str, float]:
+        """These are the run's mean scores, as `ns-eval` gives them."""
         by_capture = groupby(self.views, lambda view: view.capture)
         return summarise([view.scores for view in views] for _, views in by_capture)
 
 
 def assess(run: Run, data: Path | None, with_lpips: bool) -> Assessment:
+    """Opens a run and scores its held-out photos. `data` is its capture, if that has moved."""
     pipeline, views = run.pipeline(data), []
     datamanager = pipeline.datamanager
     root = datamanager.get_datapath().resolve()

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class QuarkScene(ABC):
+    """A scene that Quark draws from photos."""
+
     @property
     @abstractmethod
     def pipeline(self) -> Any:
@@ -27,6 +29,7 @@ class QuarkScene(ABC):
     def synthesizer(self) -> "Synthesizer": ...
 
     def splats(self, polish_steps: int | None = None) -> FramedSplats:
+        """Bakes the scene into splats."""
         from gs_ns.editing.bake import POLISH_STEPS, bake
 
         synthesizer = self.synthesizer()
@@ -38,6 +41,7 @@ class QuarkScene(ABC):
         return FramedSplats.of_capture(splats, capture.world_transform)
 
     def fused(self, detail: int) -> tuple[Any, Similarity]:
+        """Fuses the depth at the photos into a volume, and gives the capture's world transform with it."""
         synthesizer = self.synthesizer()
         capture = synthesizer.scene.capture
         return mesh.fuse(synthesizer.render, list(capture.cameras), detail, drawing_depths), capture.world_transform

@@ -16,6 +16,8 @@ from quark_cli.sources.progress import drawing_depths
 
 @dataclass(frozen=True)
 class SplatFile:
+    """A file of splats, in any format."""
+
     path: Path
 
     def splats(self, polish_steps: int | None = None) -> FramedSplats:
@@ -27,6 +29,8 @@ class SplatFile:
 
 @dataclass(frozen=True)
 class SplatRun:
+    """A quark-gs or quark-gs-fast run. Its checkpoint holds its cameras, so it needs no capture."""
+
     state: State
 
     def splats(self, polish_steps: int | None = None) -> FramedSplats:

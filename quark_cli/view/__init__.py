@@ -1,1 +1,1 @@
-"""`quark view`: its arguments, and the viewer in which Quark draws."""
+"""`quark view`: its arguments, the viewer in which Quark draws, and the one for splats."""

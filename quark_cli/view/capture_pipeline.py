@@ -16,6 +16,7 @@ from quark_ns.weights import SHIPPED, load_weights
 
 
 def capture_pipeline(scene: Path, weights: Path | None, max_photo_side: int) -> CapturePipeline:
+    """Builds and opens a pipeline that draws the capture at `scene` with these weights, or the shipped ones."""
     preset = load_weights(weights or SHIPPED).preset
     if len(captures := find_captures(scene)) > 1:
         raise UserError(f"{scene} holds {len(captures)} captures. Name one, such as {captures[0]}.")

@@ -78,6 +78,8 @@ def pack_views(
 
 
 class Rows(Structure):
+    """A pointer to rows of features, which are in float32 or bfloat16."""
+
     _fields_ = ("data", c_void_p), ("is_bfloat16", c_int)
 
 

@@ -46,6 +46,8 @@ class Sample:
 
 
 class Dataset(Protocol):
+    """A source of training samples, in which each sample follows from its number."""
+
     def sample(self, number: int, scale: float) -> Sample:
         """The sample for the crop of this number, counted from 1, with its scene's photos resized by `scale`."""
 

@@ -1,1 +1,1 @@
-"""Structure from motion: which images to match, their poses by COLMAP, and which way is up."""
+"""Structure from motion: which images to match, and their poses by COLMAP."""

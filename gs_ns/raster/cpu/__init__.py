@@ -1,4 +1,4 @@
-"""The CPU rasterizer, shown_rows is Algorithm 2 of the paper.
+"""The CPU rasterizer, which is Algorithm 2 of the paper.
 
 The forward pass culls and projects the Gaussians (`preprocess`), sorts the splats into tiles (`binning`), and blends
 each tile (`blend`). The backward pass goes through `blend_backward` and then `preprocess` again.

@@ -38,7 +38,11 @@ class StoredRun:
 
 
 class Captures:
-    """`first` is the only capture or, of many, the first held-out one. `training` is empty unless there are many."""
+    """The captures under --data, which are loaded as they are needed.
+
+    `first` is the only capture or, of many, the first held-out one. `training` holds the training photos of the
+    captures to train across, and is empty if there is only one. Each capture is named by its folder within --data.
+    """
 
     def __init__(
         self,
@@ -60,6 +64,7 @@ class Captures:
         self.training: Sequence[Capture] = LazySequence(len(self._training_names), parsed)
 
     def load(self, name: str, conventions: Conventions | None = None) -> LoadedCapture:
+        """Loads a capture, as the run recorded it if it did. Its photos are not checked."""
         parser = copy(self._parser)
         parser.data = self._root / name
         sizes = {"max_photo_side": self._options.max_photo_side, "photo_scale": self._options.photo_scale}
@@ -73,15 +78,16 @@ class Captures:
         )
 
     def held_out(self, name: str) -> LoadedCapture:
+        """Gives one of the captures that are scored."""
         return self.first if name == self.held_out_names[0] else self.load(name)
 
     def record(self) -> RunRecord:
-        """A record with no settings yet. It reads every file of the captures that are scored."""
+        """Makes the run's record, with no settings yet. It reads every file of the captures that are scored."""
         captures = {name: self.held_out(name).record() for name in self.held_out_names}
         return RunRecord(None, captures, self._training_names, self._record.reading)
 
     def _folders(self, held_out: Sequence[str]) -> tuple[list[str], list[str]]:
-        """The folders to train across, and those to score."""
+        """Names the folders to train across, and those to score. They are the recorded ones, if there are any."""
         record, run = self._record, self._run
         if record.training_captures:
             if all((self._root / name).is_dir() for name in record.captures):
@@ -101,7 +107,7 @@ class Captures:
         return training_names, names
 
     def _parser_reads_root(self) -> bool:
-        """A dataparser of another layout gets --data as it was typed, unless it finds no capture there."""
+        """Says whether a dataparser that reads its own files finds a capture in --data itself."""
         if is_standard(self._parser):
             return False
         parser = copy(self._parser)
@@ -113,6 +119,7 @@ class Captures:
         return True
 
     def _first(self) -> LoadedCapture:
+        """Loads the first scored capture. If it is not the run's own, it is refused unless the command takes any."""
         name, record, run = self.held_out_names[0], self._record, self._run
         try:
             capture = self.load(name)

@@ -36,14 +36,16 @@ from ns_common.layouts.conventions import (
 from ns_common.layouts.readers.listing import GREY, Cloud, Frame, Listing
 
 StandardParser = NerfstudioDataParserConfig | ColmapDataParserConfig | PhototourismDataParserConfig
+"""Our own readers stand in for these dataparsers."""
 
 
 def is_standard(parser: DataParserConfig) -> bool:
-    """Whether our own readers stand in for it. A subclass may read anything, so it does not count."""
+    """Says whether our own readers stand in for a dataparser. A subclass may read anything, so it does not count."""
     return type(parser) in get_args(StandardParser)
 
 
 def with_parser_options(options: LoadOptions, parser: Any) -> LoadOptions:
+    """Adds a dataparser's settings about files to the options for `load_capture`."""
     options = replace(options, depth_unit=getattr(parser, "depth_unit_scale_factor", options.depth_unit))
     if not is_standard(parser):
         return options
@@ -62,12 +64,14 @@ def with_parser_options(options: LoadOptions, parser: Any) -> LoadOptions:
 
 
 def conventions_of(parser: Any) -> Conventions:
+    """Gives the way in which a dataparser reads, splits and places a capture."""
     if is_standard(parser):
         return Conventions(split=partial(_split, parser), transform=partial(_transform, parser))
     return Conventions(partial(_run_parser, parser), listed_split, lambda _: np.eye(4))
 
 
 def _split(parser: Any, listing: Listing) -> Split:
+    """Splits the frames as a dataparser's `eval_mode` says. The capture's own lists win over any mode but `all`."""
     paths, mode = [frame.path for frame in listing.frames], getattr(parser, "eval_mode", "fraction")
     if mode == "all":
         return {name: list(range(len(paths))) for name in ("train", "val", "test")}
@@ -85,6 +89,7 @@ def _split(parser: Any, listing: Listing) -> Split:
 
 
 def _transform(parser: StandardParser, listing: Listing) -> Transform:
+    """Orients, centres and scales the cameras as a dataparser's settings say."""
     method: Any = listing.orientation or parser.orientation_method
 
     def orient(poses: Poses) -> Transform:
@@ -96,7 +101,7 @@ def _transform(parser: StandardParser, listing: Listing) -> Transform:
 
 
 def _run_parser(config: Any, path: Path, _: LoadOptions) -> Listing:
-    """The frames of all of a dataparser's splits, in its order and its coordinates."""
+    """Runs a dataparser, and lists the frames of all its splits, in its order and its coordinates."""
     config = copy(config)
     config.data = path
     if hasattr(config, "load_3D_points"):

@@ -16,7 +16,7 @@ from ns_common.rendering import Colour
 
 
 class CaptureDataset(InputDataset):
-    """Its cameras and images are the undistorted ones, so every command compares like with like.
+    """One split of a capture, with undistorted cameras and images, so that every command compares like with like.
 
     A photo is read when it is first asked for. Photos with alpha are shown on `background`.
     """
@@ -45,7 +45,10 @@ class CaptureDataset(InputDataset):
 
 
 def _from_original_coordinates(loaded: LoadedCapture) -> tuple[np.ndarray, float]:
-    """The world transform as nerfstudio states it, scale·(R·p + t), from before any `applied_transform`."""
+    """Gives the world transform in the form of dataparser_transforms.json: the [R | t] and the s of s·(R·p + t).
+
+    As in nerfstudio, p is in the coordinates that the capture had before any `applied_transform`.
+    """
     listing = loaded.listing
     applied = np.vstack([listing.applied_scale * listing.applied_transform, (0, 0, 0, 1)])
     whole = loaded.world_transform @ np.linalg.inv(listing.axes) @ applied

@@ -13,13 +13,15 @@ from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserCo
 from ns_common.errors import UserError
 
 _PYTHON = "tag:yaml.org,2002:python/"
+"""PyYAML's tags for Python objects start with this."""
 _PACKAGES = "ns_common", "gs_ns", "quark_ns", "nerfstudio"
 """The packages whose classes a config.yml may name."""
 _STORED_KEYS: dict[type, list[str]] = {}
+"""For each class of settings, these are the keys that `declare_stored_keys` was given."""
 
 
 def declare_stored_keys(settings: type, keys: str) -> None:
-    """Names, apart by spaces, the keys under which config.yml stores a class's settings, beside nerfstudio's own.
+    """Declares the keys, separated by spaces, that config.yml stores for a class beside nerfstudio's own.
 
     Stored runs depend on these keys. A field that is renamed then fails loudly, and never changes the format unseen.
     """
@@ -33,7 +35,7 @@ def declare_stored_keys(settings: type, keys: str) -> None:
 
 
 def dump_config(config: Any) -> str:
-    """The text of config.yml. Each path is on one line, for the user who moves it."""
+    """Gives the text of config.yml. Each path is on one line, so that a user who moves a folder can change it."""
 
     class Dumper(yaml.Dumper):
         pass
@@ -52,6 +54,7 @@ def _represent_settings(dumper: yaml.Dumper, settings: Any) -> yaml.Node:
 
 
 def read_config(path: Path) -> Any:
+    """Reads a run's config.yml, as `parse_config` does."""
     try:
         return parse_config(path.read_bytes(), path)
     except OSError as error:
@@ -59,7 +62,10 @@ def read_config(path: Path) -> Any:
 
 
 def parse_config(text: str | bytes, path: Path) -> Any:
-    """The settings of the run whose config.yml is at `path`. A stranger's run can build only settings and paths."""
+    """Builds a run's settings from the text of its config.yml. `path` names that file in messages.
+
+    Unlike nerfstudio's loader, it builds only settings and paths, so a stranger's run cannot run code.
+    """
 
     class Loader(yaml.SafeLoader):
         pass
@@ -80,6 +86,7 @@ def parse_config(text: str | bytes, path: Path) -> Any:
 
 
 def _class(name: str) -> type:
+    """Finds the class that config.yml names. It must be ours, nerfstudio's, or another plugin's dataparser."""
     module, _, own = name.rpartition(".")
     if module.split(".")[0] in _PACKAGES:
         found = getattr(importlib.import_module(module), own)
@@ -92,12 +99,14 @@ def _class(name: str) -> type:
 
 
 def _member(loader: yaml.SafeLoader, name: str, node: Any) -> Enum:
+    """Builds a member of one of nerfstudio's enums."""
     if not issubclass(kind := _class(f"nerfstudio.{name}"), Enum):
         raise TypeError(f"it calls {name}")
     return kind(*loader.construct_sequence(node))
 
 
 def _settings(loader: yaml.SafeLoader, name: str, node: Any) -> Any:
+    """Builds a dataclass of settings from its stored fields, without calling any of its code."""
     if not dataclasses.is_dataclass(kind := _class(name)):
         raise TypeError(f"it builds {name}")
     settings: Any = object.__new__(kind)

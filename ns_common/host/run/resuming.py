@@ -20,15 +20,17 @@ _INHERITED = (
     "pipeline.model",
     "pipeline.datamanager",
 )
-"""What the run is. Where it is written, on which devices it runs and who may watch are up to each command."""
+"""A resumed run keeps these settings. Its output folder, devices, viewer and logging are up to each command."""
 _NOT_SETTINGS = "_target", "data", "dataparser", "background", "stored_run"
-"""Fields that no flag sets, or that are dealt with apart."""
+"""These fields are not merged, since no flag sets them or they are dealt with separately."""
 _FREE_PARSER_SETTINGS = "downscale_factor", "depth_unit_scale_factor", "scene_scale", "load_3D_points", "images_path"
-"""Any other setting of a dataparser may decide the split or the world transform, which a run cannot change."""
+"""A resumed run may change these settings of its dataparser. Any other may decide the split or the world."""
 
 
 @dataclass(frozen=True)
 class _Change:
+    """A setting in which the command differs from the run that it resumes."""
+
     flag: str
     old: Any
     new: Any
@@ -83,6 +85,7 @@ def inherit_settings(config: Any, resumed: Checkpoint, arguments: Sequence[str])
 
 
 def _at(config: Any, path: Sequence[str]) -> Any:
+    """Follows a path of attribute names."""
     return _at(getattr(config, path[0]), path[1:]) if path else config
 
 
@@ -95,7 +98,10 @@ def _settings(config: Any) -> Iterator[str]:
 
 
 def _merged(given: Any, stored: Any, default: Any, flag: str, flags: set[str], changes: list[_Change]) -> Any:
-    """The stored value, or the given one if it was given anew. A group of settings is merged one by one."""
+    """Gives the stored value, unless the setting was given anew. A change is appended to `changes`.
+
+    A group of settings is merged one setting at a time. `flags` holds the words of the command.
+    """
     if is_dataclass(given) and not isinstance(given, type):
         merged = {}
         for name in _settings(given):
@@ -111,7 +117,10 @@ def _merged(given: Any, stored: Any, default: Any, flag: str, flags: set[str], c
 
 
 def _merged_parser(given: Any, stored: Any, default: Any, flags: set[str]) -> tuple[Any, list[_Change]]:
-    """A dataparser that the command names starts from its own defaults, and its flags have no prefix."""
+    """Gives the dataparser to resume with, and the ways in which it differs from the stored one.
+
+    A dataparser that the command names starts from its own defaults, and its flags have no prefix.
+    """
     changes: list[_Change] = []
     if replace(given, data=default.data) == default:
         return stored, changes
@@ -121,5 +130,5 @@ def _merged_parser(given: Any, stored: Any, default: Any, flags: set[str]) -> tu
 
 
 def _named_data(datamanager: Any, flags: set[str]) -> Path | None:
-    """--data may also come after a dataparser's name."""
+    """Gives the --data of the command, if it has one. That flag may also come after a dataparser's name."""
     return datamanager.data or (datamanager.dataparser.data if "--data" in flags else None)

@@ -20,13 +20,14 @@ _CURVE_VIEWS = 2
 
 
 def score(model: EngineModel, held_out: Capture, with_lpips: bool = True) -> Iterator[ScoredView]:
+    """Scores the model on each of these photos, with the run's own background and colour correction."""
     metrics = [name for name in ALL_METRICS if with_lpips or name != "lpips"]
     correct = _colour_corrected if model.config.color_corrected_metrics else None
     return score_views(model.draw, held_out, model.config.background, metrics, correct)
 
 
 def score_run(model: EngineModel, data: CaptureDataManager, with_lpips: bool) -> Iterator[tuple[str, ScoredView]]:
-    """Every held-out photo of every scored capture, with that capture's folder within --data.
+    """Scores every held-out photo of every scored capture, and yields it with that capture's folder within --data.
 
     A model that serves any capture draws each from that capture's own training photos.
     """
@@ -47,7 +48,7 @@ def score_run(model: EngineModel, data: CaptureDataManager, with_lpips: bool) ->
 def mean_scores(
     model: EngineModel, data: CaptureDataManager, pictures: Path | None, with_std: bool, with_lpips: bool
 ) -> dict[str, float]:
-    """What `ns-eval` writes. Each photo is saved beside its render in the folder `pictures`, if one is given."""
+    """Gives the scores that `ns-eval` writes. Each photo is saved beside its render in `pictures`, if given."""
     captures: dict[str, list[dict[str, float]]] = {}
     for number, (name, view) in enumerate(score_run(model, data, with_lpips)):
         captures.setdefault(name, []).append(nerfstudio_scores(view))
@@ -58,13 +59,14 @@ def mean_scores(
 
 
 def curve_psnr(model: EngineModel, held_out: Capture) -> float:
-    """The PSNR of a few held-out photos, for the training curve."""
+    """Gives the mean PSNR of a few held-out photos, for the training curve."""
     count = len(held_out.cameras)
     views = range(0, count, -(-count // _CURVE_VIEWS))
     return mean_psnr(model.draw, held_out.subset(views), model.config.background)
 
 
 def nerfstudio_scores(view: ScoredView) -> dict[str, float]:
+    """Adds the rays a second, which nerfstudio's trainer expects, to a view's scores."""
     return view.scores | {"num_rays_per_sec": view.scores["fps"] * view.image[0].numel()}
 
 
@@ -73,7 +75,7 @@ def side_by_side(view: ScoredView) -> Image:
 
 
 def _colour_corrected(image: Image, target: Image, mask: PixelMask) -> Image:
-    """As splatfacto does it, by a quadratic fit, here to the pixels that count."""
+    """Fits the image's colours to the target's by splatfacto's quadratic fit, over the pixels that count."""
     from nerfstudio.model_components.lib_bilagrid import color_correct
 
     result, counted = image.cpu().clone(), slice(None) if mask is None else mask.cpu()

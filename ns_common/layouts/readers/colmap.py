@@ -35,6 +35,7 @@ GENERAL_MODELS = {
 
 
 def read_colmap(folder: Path, options: LoadOptions) -> Listing:
+    """Lists the frames of the COLMAP project in `folder`, with the split in its train_list.txt and the like, if any."""
     colmap, files = options.colmap or ColmapOptions(), Files(folder)
     model = _choose_model(folder, colmap.model, options.largest_model)
     axes = Z_UP_FROM_Y_DOWN if colmap.y_is_down else np.eye(4)
@@ -88,6 +89,7 @@ def _images_if_any(model: Path) -> list[ColmapImage]:
 
 
 def _choose_model(folder: Path, named: Path | None, largest: bool) -> Path:
+    """Finds the folder of the model to read: the `named` one, or else the `largest` or the first of the usual ones."""
     if named and is_colmap_model(folder / named):
         return folder / named
     usual = colmap_models(folder, sub_models=largest)
@@ -107,6 +109,7 @@ def _choose_model(folder: Path, named: Path | None, largest: bool) -> Path:
 
 
 def _pose(image: ColmapImage) -> np.ndarray:
+    """Inverts an image's world-to-camera rotation and translation."""
     pose = np.eye(4)
     pose[:3, :3] = Rotation.from_quat(np.roll(image.quaternion, -1)).as_matrix().T
     pose[:3, 3] = -pose[:3, :3] @ image.translation
@@ -114,6 +117,7 @@ def _pose(image: ColmapImage) -> np.ndarray:
 
 
 def _camera_and_lens(camera: ColmapCamera, pose: np.ndarray) -> tuple[Camera, Lens]:
+    """Separates a COLMAP camera into its pinhole part and its distortion."""
     if camera.model == "EQUIRECTANGULAR":
         raise UserError(NO_360)
     if camera.model not in colmap_files.CAMERA_MODELS:

@@ -76,6 +76,7 @@ def model_file(model: Path, name: str) -> Path:
 
 
 def read_cameras(model: Path) -> dict[int, ColmapCamera]:
+    """Reads a model's cameras, by their ids."""
     with _reading(model, "cameras") as path:
         rows = _binary_cameras(path) if path.suffix == ".bin" else map(str.split, text_lines(path))
         return {int(row[0]): _camera(*row[1:]) for row in rows}
@@ -89,6 +90,7 @@ def read_images(model: Path) -> list[ColmapImage]:
 
 
 def read_points(model: Path) -> Cloud:
+    """Reads a model's points. A model with no file of points has none."""
     with _reading(model, "points3D") as path:
         if not path.exists():
             return no_points()
@@ -114,6 +116,7 @@ def unsupported_model(name: str) -> UserError:
 
 @contextmanager
 def _reading(model: Path, name: str) -> Iterator[Path]:
+    """Gives the path of one of a model's files, and turns a failure to parse it into a UserError."""
     path = model_file(model, name)
     try:
         yield path
@@ -127,7 +130,11 @@ def _camera(model: str, width: int | str, height: int | str, *values: float | st
 
 
 def _text_images(path: Path) -> Iterator[ColmapImage]:
-    """A line of keypoints ends in a number, and may be missing. A name may hold spaces."""
+    """Parses images.txt.
+
+    An image's line is told from a line of keypoints by its end, which is a name and not a number. The lines of
+    keypoints may be missing, and a name may hold spaces.
+    """
     for line in text_lines(path):
         row = line.split(maxsplit=9)
         if len(row) == 10 and (len(last := row[9].rsplit(maxsplit=1)) == 1 or not last[1].lstrip("-").isdigit()):
@@ -164,7 +171,7 @@ def _binary_images(path: Path) -> Iterator[ColmapImage]:
 
 
 def _binary_points(path: Path) -> np.ndarray:
-    """Only the tracks' lengths are read one by one, to find where the next point starts."""
+    """Parses points3D.bin. Only the tracks' lengths are read one by one, to find where the next point starts."""
     data, read_count = path.read_bytes(), struct.Struct("<Q").unpack_from
     (count,) = read_count(data)
     require_at_most("points", count, path)

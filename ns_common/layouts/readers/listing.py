@@ -94,6 +94,7 @@ class Files:
 
 
 def _entries(folder: Path) -> dict[str, list[Path]]:
+    """Lists a folder's entries by their names with case and accents folded."""
     entries: dict[str, list[Path]] = {}
     for entry in folder.glob("*"):
         entries.setdefault(_folded(entry.name), []).append(entry)

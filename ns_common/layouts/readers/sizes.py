@@ -62,7 +62,7 @@ def fitted(frames: list[Frame], factor: int) -> list[Frame]:
 
 
 def _size(frame: Frame) -> tuple[int, int]:
-    """Gives a photo's size as stored or as turned by EXIF, whichever has its camera's shape to within rounding."""
+    """Gives a photo's size as stored or as rotated by EXIF, whichever has its camera's shape to within rounding."""
     sizes, camera = photo_sizes(frame.path), frame.camera
     for width, height in sizes:
         if abs(width * camera.height - height * camera.width) <= camera.width + camera.height:

@@ -58,6 +58,7 @@ def read_scannetpp(folder: Path, path: Path) -> Listing:
 
 
 def read_blender(folder: Path) -> Listing:
+    """Reads a Blender set, which has a JSON file for each split and whose z is up already."""
     listed = {split: _frames(_read_json(path), Files(folder)) for split, path in blender_splits(folder).items()}
     frames = {frame.path: frame for own in listed.values() for frame in own}
     splits = {split: {frame.path for frame in own} for split, own in listed.items()}
@@ -65,6 +66,7 @@ def read_blender(folder: Path) -> Listing:
 
 
 def read_ply_points(path: Path) -> Cloud:
+    """Reads a point cloud. Its colours may be bytes, 16-bit levels or floats up to 1, or may be missing."""
     require_at_most("points", vertex_count(path), path)
     try:
         vertices = read_ply(path)["vertex"].data
@@ -113,6 +115,7 @@ def _frames(meta: dict[str, Any], files: Files, mask_files: Files | None = None)
 
 
 def _camera(entries: dict[str, Any], photo: Path) -> Camera:
+    """Makes a frame's camera. If the entries give no size, it is that of `photo`."""
     width, height = (round(float(entries[key])) for key in "wh") if "w" in entries else photo_sizes(photo)[0]
 
     def focal(axis: str, size: int) -> float | None:
@@ -131,6 +134,7 @@ def _camera(entries: dict[str, Any], photo: Path) -> Camera:
 
 
 def _lens(entries: dict[str, Any]) -> Lens:
+    """Makes a frame's lens, from nerfstudio's names for the model and its coefficients or from instant-ngp's."""
     model = FISHEYE if entries.get("is_fisheye") else str(entries.get("camera_model") or "OPENCV").strip().upper()
     if model == "EQUIRECTANGULAR" or entries.get("equirectangular") or entries.get("latlong"):
         raise UserError(NO_360)
