@@ -10,7 +10,7 @@ from gs_ns import raster
 from gs_ns.editing import transform
 from gs_ns.gaussians import Gaussians
 from gs_ns.raster.contract import DEFAULT_NEAR, Options
-from ns_common.camera import Camera
+from ns_common.camera import Camera, scale_of
 from ns_common.rendering import BLACK, Colour, Rendering
 
 
@@ -32,7 +32,7 @@ class Splats:
 
     def moved(self, matrix: transform.Similarity) -> Splats:
         """Applies a 4×4 rotation, translation and uniform scale. View-dependent colours rotate too."""
-        return Splats(transform.moved(self.gaussians, matrix), self.antialiased, self.near * transform.scale_of(matrix))
+        return Splats(transform.moved(self.gaussians, matrix), self.antialiased, self.near * scale_of(matrix))
 
     def render(self, camera: Camera, background: Colour = BLACK) -> Rendering:
         return raster.render(self.gaussians, camera, background, Options(self.near, self.antialiased))

@@ -124,6 +124,11 @@ def central(cameras: Sequence[Camera]) -> Camera:
     return cameras[np.linalg.norm(positions - positions.mean(0), axis=1).argmin()]
 
 
+def scale_of(similarity: Float[np.ndarray, "4 4"]) -> float:
+    """Gives the factor by which a similarity transform scales lengths."""
+    return float(np.cbrt(abs(np.linalg.det(similarity[:3, :3]))))
+
+
 def look_at(eye: Float[np.ndarray, "3"], target: Float[np.ndarray, "3"]) -> Float[np.ndarray, "4 4"]:
     """Gives the pose of an upright camera at `eye` that faces `target`, in a world whose z is up."""
     forward = (target - eye) / np.linalg.norm(target - eye)

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from scipy.special import sph_harm_y
 
 from gs_ns.gaussians import Gaussians
+from ns_common.camera import scale_of
 
 Similarity = Float[np.ndarray, "4 4"]
 """A rotation or reflection, a uniform scale and a translation."""
@@ -19,10 +20,6 @@ def translation(vector: ArrayLike) -> Similarity:
     matrix = np.eye(4)
     matrix[:3, 3] = vector
     return matrix
-
-
-def scale_of(matrix: Similarity) -> float:
-    return float(np.cbrt(abs(np.linalg.det(matrix[:3, :3]))))
 
 
 def moved(gaussians: Gaussians, matrix: Similarity) -> Gaussians:

@@ -101,6 +101,14 @@ def find_captures(path: Path, colmap_path: Path | None = None, depth: int = _DEE
     return [capture for folder in inner if folder.is_dir() for capture in find_captures(folder, colmap_path, depth - 1)]
 
 
+def only_capture(path: Path, colmap_path: Path | None = None) -> Path:
+    """Gives the one capture in `path`, or `path` itself if none is found. A folder of several is refused."""
+    captures = find_captures(path, colmap_path) or [path]
+    if len(captures) > 1:
+        raise UserError(f"{path} holds {len(captures)} captures. Name one, such as {captures[0]}.")
+    return captures[0]
+
+
 def split_captures(root: Path, colmap_path: Path | None, held_out: Sequence[str]) -> tuple[list[Path], list[Path]]:
     """Gives the captures to train across, and those to score. For a single capture there are none of the first."""
     captures = find_captures(root, colmap_path)

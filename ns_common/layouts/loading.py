@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from ns_common.camera import scale_of
 from ns_common.capture import Capture
 from ns_common.capture.checks import check_camera, check_points
 from ns_common.capture.photo_cache import PhotoCache
@@ -211,8 +212,7 @@ def _frame_files(listing: Listing, arrangement: Arrangement, options: LoadOption
         # With no folder for the factor that was asked for, the rest of the shrinking is done here.
         shrink = min(1.0, factor / (options.downscale_factor or factor))
         options = replace(options, photo_scale=options.photo_scale * shrink)
-    world_scale = float(np.cbrt(abs(np.linalg.det(arrangement.world_transform[:3, :3]))))
-    return FrameFiles(_in_world(frames, listing, arrangement), options, world_scale, cache)
+    return FrameFiles(_in_world(frames, listing, arrangement), options, scale_of(arrangement.world_transform), cache)
 
 
 def _points(listing: Listing, arrangement: Arrangement) -> tuple[np.ndarray, np.ndarray]:

@@ -5,10 +5,9 @@ from typing import Any
 
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 
-from ns_common.errors import UserError
 from ns_common.host.datamanager import CaptureDataManagerConfig
 from ns_common.host.pipeline import CapturePipeline, CapturePipelineConfig
-from ns_common.layouts.finding import find_captures
+from ns_common.layouts.finding import only_capture
 from ns_common.native.device import best_device
 from ns_common.training import Plan
 from quark_ns.plugin.config import QuarkModelConfig
@@ -18,8 +17,7 @@ from quark_ns.weights import SHIPPED, load_weights
 def capture_pipeline(scene: Path, weights: Path | None, max_photo_side: int) -> CapturePipeline:
     """Builds and opens a pipeline that draws the capture at `scene` with these weights, or the shipped ones."""
     preset = load_weights(weights or SHIPPED).preset
-    if len(captures := find_captures(scene)) > 1:
-        raise UserError(f"{scene} holds {len(captures)} captures. Name one, such as {captures[0]}.")
+    only_capture(scene)  # The datamanager would take a folder of several for data to train across.
     parser = NerfstudioDataParserConfig(eval_mode="all")
     data = CaptureDataManagerConfig(data=scene, dataparser=parser, max_photo_side=max_photo_side)
     model = QuarkModelConfig(

@@ -4,13 +4,13 @@ import ctypes
 import hashlib
 import shlex
 import subprocess
-import tempfile
 from functools import cache
 from pathlib import Path
 
 import torch
 
 from ns_common.errors import UserError
+from ns_common.files import written
 from ns_common.native.toolchain import cache_folder, cxx, require_compilers
 
 _SOURCES = Path(__file__).parent
@@ -45,21 +45,19 @@ def build_for_gpu(architecture: str) -> Path:
 
 
 def _build(command: list[str], source: str) -> Path:
+    """Gives the library that `command` makes of `source`. Its name is a hash of the command and of all sources."""
     contents = b"".join(path.read_bytes() for path in [_SOURCES / source, *sorted(_SOURCES.glob("*.h"))])
     name = f"{Path(source).stem}-{hashlib.sha256(contents + str(command).encode()).hexdigest()[:16]}.so"
-    folder = cache_folder(holding=name)
-    built = folder / name
+    built = cache_folder(holding=name) / name
     if built.exists():
         return built
     require_compilers(cuda=source.endswith(".cu"))
     print("Compiling Quark's kernels. Later runs reuse them.", flush=True)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # So two builds at once, or a killed one, do no harm.
+    with written(built) as scratch:  # So two builds at once, or a killed one, do no harm.
         line = shlex.join([*command, str(_SOURCES / source)]).replace("$", "$$")
-        Path(scratch, "build.ninja").write_text(
-            f"rule compile\n  command = {line} -o $out\nbuild kernels.so: compile\n"
-        )
-        result = subprocess.run(["ninja"], cwd=scratch, capture_output=True, text=True)
+        rules = f"rule compile\n  command = {line} -o $out\nbuild {name}: compile\n"
+        scratch.with_name("build.ninja").write_text(rules)
+        result = subprocess.run(["ninja"], cwd=scratch.parent, capture_output=True, text=True)
         if result.returncode:
             raise UserError(f"Quark's kernels did not compile:\n{result.stdout}{result.stderr}")
-        Path(scratch, "kernels.so").replace(built)
     return built

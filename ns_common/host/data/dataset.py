@@ -9,6 +9,7 @@ from nerfstudio.data.datasets.base_dataset import InputDataset
 from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
 
+from ns_common.camera import scale_of
 from ns_common.errors import reported
 from ns_common.host.data.cameras import to_nerfstudio
 from ns_common.layouts import LoadedCapture
@@ -52,5 +53,5 @@ def _from_original_coordinates(loaded: LoadedCapture) -> tuple[np.ndarray, float
     listing = loaded.listing
     applied = np.vstack([listing.applied_scale * listing.applied_transform, (0, 0, 0, 1)])
     whole = loaded.world_transform @ np.linalg.inv(listing.axes) @ applied
-    scale = float(np.cbrt(abs(np.linalg.det(whole[:3, :3]))))
+    scale = scale_of(whole)
     return whole[:3] / scale, scale

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ns_common.errors import UserError
-from ns_common.layouts.finding import Layout, find_captures, find_layout
+from ns_common.layouts.finding import Layout, find_layout, only_capture
 from ns_common.layouts.options import ColmapOptions, LoadOptions
 from ns_common.layouts.readers.colmap import read_colmap
 from ns_common.layouts.readers.listing import Listing, each_once
@@ -15,11 +14,9 @@ from ns_common.layouts.readers.transforms_json import read_blender, read_scannet
 def read_listing(path: Path, options: LoadOptions) -> Listing:
     """Finds the layout of the one capture at `path`, and lists its frames in name order."""
     colmap = options.colmap or ColmapOptions()
-    captures = find_captures(path, colmap.model) or [path]
-    if len(captures) > 1:
-        raise UserError(f"{path} holds {len(captures)} captures. Name one, such as {captures[0]}.")
+    capture = only_capture(path, colmap.model)
     # A folder in which nothing is found goes to the COLMAP reader, which says what it lacks.
-    layout = (None if options.colmap else find_layout(captures[0])) or Layout("colmap", captures[0])
+    layout = (None if options.colmap else find_layout(capture)) or Layout("colmap", capture)
     if layout.kind == "colmap":
         listing = read_colmap(layout.folder, options)
     elif layout.transforms is None:
