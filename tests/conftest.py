@@ -48,4 +48,5 @@ def film(capture):
 @pytest.fixture(autouse=True)
 def small_generated_scenes(monkeypatch):
     """Tracing one at its real size takes seconds."""
-    monkeypatch.setattr(datasets, "_GENERATED_SCENE_SIZE", (5, 96, 64))
+    monkeypatch.setattr(datasets, "_GENERATED_VIEWS", 5)
+    monkeypatch.setattr(datasets, "_GENERATED_SIZE", (96, 64))

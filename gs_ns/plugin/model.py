@@ -29,8 +29,10 @@ class SplatModel(EngineModel, SplatfactoModel):
     config: Recipe  # type: ignore[assignment]
     engine: SplatTraining
 
-    def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:
-        if others:
+    def open(
+        self, capture: Capture, plan: Plan, state: State | None, training_captures: Sequence[Capture] = ()
+    ) -> None:
+        if training_captures:
             raise UserError("--data holds several captures, and splats are fitted to one. Name that one's folder.")
         self.engine = SplatTraining(capture, self.config, plan, self.device, state)
         self._workspace = Workspace()

@@ -26,8 +26,11 @@ _SURE_CORRELATION = 0.5
 """Points whose brightness correlates better than this with the photos' must be in the right place."""
 _LEAST_MATCHED = 0.2
 """More than this share of the triangulated features must have a point near them. Many features are false matches."""
-_REACH = 0.01, 0.1
-"""A point is near a feature within twice the points' spacing, kept between these shares of the scene's depth."""
+_LEAST_REACH = 0.01
+"""A point is near a feature within twice the points' spacing, but always within this share of the scene's depth."""
+
+_MOST_REACH = 0.1
+"""It is never near beyond this share, or a very sparse cloud would pass wherever it lay."""
 
 
 def check_camera(camera: Camera, lens: Lens, photo: Path) -> None:
@@ -81,5 +84,5 @@ def _lie_near(points: np.ndarray, features: np.ndarray, camera_centres: np.ndarr
         return True
     tree, depth = cKDTree(points), np.median(cKDTree(camera_centres).query(features)[0])
     spacing = np.median(tree.query(points[:: 1 + len(points) // _FEW_POINTS], k=2)[0][:, 1])
-    reach = np.clip(2 * spacing, _REACH[0] * depth, _REACH[1] * depth)
+    reach = np.clip(2 * spacing, _LEAST_REACH * depth, _MOST_REACH * depth)
     return bool((tree.query(features)[0] < reach).mean() > _LEAST_MATCHED)

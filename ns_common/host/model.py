@@ -79,10 +79,12 @@ class EngineModel(Model):
         serve_offline_pages()
 
     @abstractmethod
-    def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:
+    def open(
+        self, capture: Capture, plan: Plan, state: State | None, training_captures: Sequence[Capture] = ()
+    ) -> None:
         """Sets `engine` to a new run on the training photos, or to the one that `state` holds.
 
-        If there are `others`, it trains on those alone, and only draws `capture`.
+        If there are `training_captures`, it trains on those alone, and only draws `capture`.
         """
 
     def show(self, capture: Capture) -> None:

@@ -27,8 +27,11 @@ _PHOTOS_PER_SCENE = 24
 """The neighbouring photos of a capture that make one scene: enough to choose 8 sources among."""
 _MAX_FAILURES = 50
 """A run ends if this many captures in a row cannot be used."""
-_GENERATED_SCENE_SIZE = 12, 480, 352
-"""A generated scene's number of views, and their width and height in pixels."""
+_GENERATED_VIEWS = 12
+"""The photos of a generated scene: a target, its 8 sources, and a few more to choose among."""
+
+_GENERATED_SIZE = 480, 352
+"""Their width and height, in pixels. They are small because each is ray-traced while training waits."""
 _TEXTURES = 16
 """The photos with which a generated scene is textured."""
 _TEXTURE_CAPTURES = 4
@@ -130,7 +133,7 @@ class MultiSceneDataset:
 
     def _draw(self, rng: np.random.Generator, generated: bool) -> tuple[Capture, list[Depth] | None]:
         if generated:
-            return random_capture(rng, self._textures(rng), *_GENERATED_SCENE_SIZE)
+            return random_capture(rng, self._textures(rng), _GENERATED_VIEWS, *_GENERATED_SIZE)
         capture = neighbourhood(self._captures[int(rng.integers(len(self._captures)))], _PHOTOS_PER_SCENE, rng)
         if len(capture.cameras) < 2:
             raise UserError(f"The capture of {capture.names[0]} has only one training photo.")

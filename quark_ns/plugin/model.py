@@ -37,13 +37,17 @@ class QuarkModel(EngineModel):
     config: QuarkSettings
     engine: QuarkTraining
 
-    def open(self, capture: Capture, plan: Plan, state: State | None, others: Sequence[Capture] = ()) -> None:
+    def open(
+        self, capture: Capture, plan: Plan, state: State | None, training_captures: Sequence[Capture] = ()
+    ) -> None:
         library(self.device)  # A missing compiler is reported now, not after training.
         config = self.config
         network = self._initial_network(plan.seed, resumed=state is not None).to(self.device)
         self.show(capture)
-        if others:
-            dataset = LazyDataset(partial(MultiSceneDataset, others, config.preset, config, plan, self.device))
+        if training_captures:
+            dataset = LazyDataset(
+                partial(MultiSceneDataset, training_captures, config.preset, config, plan, self.device)
+            )
             self.engine = QuarkTraining(network, dataset, config, plan, state)
         else:
             self.engine = FineTuning(network, self._scene, config, plan, state)

@@ -25,8 +25,11 @@ from quark_ns.weights.names import from_stored, to_stored
 _PHOTOS_FOR_NO_OVERFITTING = 70
 """The share of the crops that are the capture's own is its number of photos over this. A small capture would be
 memorised, so augmented copies of it and generated scenes make up the rest."""
-_OWN_SHARE_RANGE = 0.35, 0.85
-"""The least and the most that this share may be."""
+_MIN_OWN_SHARE = 0.35
+"""The least that this share may be, so that even a tiny capture is learned from."""
+
+_MAX_OWN_SHARE = 0.85
+"""The most that it may be, so that even a large capture is trained with some augmentation."""
 
 
 class FineTuning(QuarkTraining):
@@ -104,13 +107,17 @@ class FineTuning(QuarkTraining):
         return self._unguided.subset(self.training_views)
 
     def _build_dataset(self) -> Dataset:
+        """Mixes the capture's own crops with those of its augmented copies and of generated scenes."""
         scene = self.training_scene()
         augmented = MultiSceneDataset([scene.capture], scene.preset, self.recipe, self.plan, scene.device)
-        share = float(np.clip(len(self.scene) / _PHOTOS_FOR_NO_OVERFITTING, *_OWN_SHARE_RANGE))
+        share = float(np.clip(len(self.scene) / _PHOTOS_FOR_NO_OVERFITTING, _MIN_OWN_SHARE, _MAX_OWN_SHARE))
         return MixedDataset(SingleSceneDataset(scene, self.plan), augmented, share)
 
     def _estimate_depth_points(self) -> Sequence[Points]:
-        """They come from the initial weights, so a run that is resumed before they are complete finds the same."""
+        """Makes the depth maps that are due, and gives their points once all are made.
+
+        They come from the initial weights, so a run that is resumed before they are complete finds the same.
+        """
         if self._estimator is None:
             synthesizer = self._synthesizer(Candidate(self._initial, guided=False))
             self._estimator = DepthPointEstimator(synthesizer, self.plan.random(0))
@@ -119,6 +126,7 @@ class FineTuning(QuarkTraining):
         )
 
     def _select_model(self) -> None:
+        """Scores the candidates on the validation views, and makes the best one the run's result."""
         validation = self.scene.capture.subset(self.validation_views)
         best = self._fallbacks[0]
         if self.validation_views:

@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_BETAS = 0.95, 0.99
-"""The decay of the first moment, and that of the second moment and the covariances."""
+_BETA1 = 0.95
+"""The share of the first moment that a step keeps."""
+
+_BETA2 = 0.99
+"""The share of the second moment, and of the covariances, that a step keeps."""
 _REFRESH = 20
 """The steps between updates of an eigenbasis, each of which costs a QR decomposition."""
 
@@ -37,16 +40,16 @@ def _direction(gradient: Tensor, state: dict[str, Any]) -> Tensor:
         for side, size in (("left", rows), ("right", columns)) if rows > 1 else ():
             state[side], state[f"{side}_covariance"] = torch.eye(size).to(gradient), gradient.new_zeros(size, size)
     count = state["count"] = state["count"] + 1
-    both = torch.stack([gradient, state["mean"].lerp_(gradient, 1 - _BETAS[0])])
+    both = torch.stack([gradient, state["mean"].lerp_(gradient, 1 - _BETA1)])
     rotated, mean = state["left"].T @ both @ state["right"] if rows > 1 else both
-    state["square"].lerp_(rotated.square(), 1 - _BETAS[1])
-    direction = mean / (state["square"].sqrt() + 1e-12) * ((1 - _BETAS[1] ** count) ** 0.5 / (1 - _BETAS[0] ** count))
+    state["square"].lerp_(rotated.square(), 1 - _BETA2)
+    direction = mean / (state["square"].sqrt() + 1e-12) * ((1 - _BETA2**count) ** 0.5 / (1 - _BETA1**count))
     direction.clamp_(-1, 1)
     if rows == 1:
         return direction
     direction = state["left"] @ direction @ state["right"].T
     for axis, (side, matrix) in enumerate([("left", gradient), ("right", gradient.T)]):
-        covariance = state[f"{side}_covariance"].addmm_(matrix, matrix.T, beta=_BETAS[1], alpha=1 - _BETAS[1])
+        covariance = state[f"{side}_covariance"].addmm_(matrix, matrix.T, beta=_BETA2, alpha=1 - _BETA2)
         if count % _REFRESH == 0:
             # One round of subspace iteration. The second moments follow the basis as it rotates.
             product = covariance / (covariance.trace() + 1e-30) @ state[side] + 1e-6 * state[side]

@@ -28,9 +28,9 @@ def draw(capture, camera, background=BLACK):
     return Synthesizer(load_weights(), Scene(capture, SMALL)).render(camera, background)
 
 
-def turned(camera, yaw, shift=(0, 0, 0)):
+def moved(camera, yaw, translation=(0, 0, 0)):
     move = np.eye(4)
-    move[:3, :3], move[:3, 3] = Rotation.from_euler("y", yaw).as_matrix(), shift
+    move[:3, :3], move[:3, 3] = Rotation.from_euler("y", yaw).as_matrix(), translation
     return replace(camera, pose=camera.pose @ move)
 
 
@@ -43,8 +43,8 @@ def test_a_near_camera_that_looks_away_is_no_source(split):
 
 def test_a_far_photo_that_alone_covers_a_part_beats_near_ones_that_repeat_each_other(split):
     capture, camera, photo = split
-    near = [turned(camera, -0.5, shift) for shift in np.random.default_rng(0).normal(size=(12, 3)) * 0.06]
-    cameras, solids = [*near, turned(camera, 0.45, (0.3, 0, 0))], courtyard(np.random.default_rng(0))
+    near = [moved(camera, -0.5, translation) for translation in np.random.default_rng(0).normal(size=(12, 3)) * 0.06]
+    cameras, solids = [*near, moved(camera, 0.45, (0.3, 0, 0))], courtyard(np.random.default_rng(0))
     both = Capture(cameras, [Photo(torch.from_numpy(trace(solids, one)[0])) for one in cameras], capture.points)
     selection = Scene(both, SMALL).select(camera)
     assert selection.weights[selection.views.index(12)] == 1
@@ -80,7 +80,7 @@ def test_exposure_and_white_balance_are_matched(split):
 
 def test_what_no_photo_covers_is_soft(split):
     capture, camera, _ = split
-    image = draw(capture.subset([6, 7, 8]), turned(camera, 0.6)).colour
+    image = draw(capture.subset([6, 7, 8]), moved(camera, 0.6)).colour
     steps = torch.maximum(image.diff(dim=1)[:, :, 1:].abs(), image.diff(dim=2)[:, 1:].abs()).amax((0, 1))
     assert steps[:30].min() > 0.1 and steps[-30:].max() < 0.02 and image[:, :, -30:].mean() > 0.2
 
@@ -114,7 +114,7 @@ def test_what_is_empty_in_the_photos_stays_empty(split, background):
 
 
 def as_panorama(capture, camera):
-    cameras, solids = [turned(camera, yaw) for yaw in (-0.3, -0.1, 0.15, 0.3)], courtyard(np.random.default_rng(0))
+    cameras, solids = [moved(camera, yaw) for yaw in (-0.3, -0.1, 0.15, 0.3)], courtyard(np.random.default_rng(0))
     return Capture(cameras, [Photo(torch.from_numpy(trace(solids, one)[0])) for one in cameras])
 
 
@@ -153,7 +153,9 @@ def test_awkward_captures_are_drawn(split, change):
     assert psnr(draw(change(capture, camera), camera).colour, photo.over(BLACK)) > 25
 
 
-@pytest.mark.parametrize(("yaw", "shift"), [(np.pi, (0, 0, 0)), (0, (0, 0, 50)), (0, (0, 0, -1e4)), (1.5, (0, 0, 2.9))])
-def test_a_camera_that_is_lost_gets_a_finite_picture(split, yaw, shift):
-    drawn = draw(split[0], turned(split[1], yaw, shift))
+@pytest.mark.parametrize(
+    ("yaw", "translation"), [(np.pi, (0, 0, 0)), (0, (0, 0, 50)), (0, (0, 0, -1e4)), (1.5, (0, 0, 2.9))]
+)
+def test_a_camera_that_is_lost_gets_a_finite_picture(split, yaw, translation):
+    drawn = draw(split[0], moved(split[1], yaw, translation))
     assert drawn.depth.isfinite().all() and -0.5 < drawn.colour.min() < drawn.colour.max() < 1.5
