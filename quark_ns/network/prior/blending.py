@@ -53,8 +53,9 @@ class Blending(nn.Module):
             context = per_image(self.context, layers.features)[:, None]
             hidden = (self.colours(colours) + self.geometry(geometry) + context).relu_()
             hidden = per_image(lambda images: self.per_view(images).relu_(), hidden)
-            mean = (hidden * shares.movedim(2, -1).to(hidden.dtype)).sum(1, keepdim=True)
-            correction = self.head((per_image(self.merge, hidden) + per_image(self.pooled, mean)).relu_())
+            mean = (hidden.movedim(-1, 2) * shares.to(hidden.dtype)).sum(1)
+            pooled = self.pooled(mean).movedim(1, -1)[:, None]
+            correction = self.head((per_image(self.merge, hidden) + pooled).relu_())
         logits = resize((logits + 2 * correction).flatten(0, 1), fine.shape[2:]).unflatten(0, view_weights.shape)
         penalty = -_INCONSISTENCY_PENALTY * (1 + layers.inconsistency_gain[:, None])
         return torch.addcmul(logits, inconsistency(fine_views, fine, 1)[:, :, :, 0], penalty).transpose(1, 2)
