@@ -36,10 +36,13 @@ class Run:
         return Run(found.run, found.engine, found.state, found.record)
 
     def config(self) -> Any:
-        """Reads the settings in the run's config.yml."""
-        from ns_common.host.run.config_file import read_config
+        """Reads the run's config.yml, in which its capture's place may be edited. A lone checkpoint has a copy."""
+        from ns_common.host.run.config_file import parse_config, read_config
 
-        return read_config(self.folder / "config.yml")
+        path = self.folder / "config.yml"
+        return (
+            read_config(path) if path.exists() or not self.record.settings else parse_config(self.record.settings, path)
+        )
 
     def pipeline(self, data: Path | None) -> "CapturePipeline":
         """Builds the pipeline that draws and scores the run. `data` is its capture, if that has moved."""

@@ -50,10 +50,17 @@ class CapturePipeline(VanillaPipeline):
             raise UserError(f"This checkpoint is for {loaded_state['engine']}, not for {self.model.ENGINE}.")
         self.open(Plan(loaded_state["state"]["steps_done"]), loaded_state["state"])
 
+    @reported()
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, float], dict[str, Tensor]]:
         """Scores one held-out photo for the loggers, and gives it beside its render."""
         held_out = self.datamanager.eval_dataset.capture
-        (view,) = scoring.score(self.model, held_out.subset([Plan(0).view(step, len(held_out.cameras))]))
+        count = len(held_out.cameras)
+        first = Plan(0).view(step, count)
+        view = next(
+            scoring.score(self.model, held_out.subset((first + offset) % count for offset in range(count))), None
+        )
+        if view is None:
+            raise UserError("Every held-out photo is masked all over, so none can be scored.")
         pair = scoring.side_by_side(view).permute(1, 2, 0)
         return scoring.nerfstudio_scores(view) | {"num_rays": view.image[0].numel()}, {"img": pair}
 

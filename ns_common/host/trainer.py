@@ -67,7 +67,7 @@ class EngineTrainer(Trainer):
         self._plan = Plan(steps, self.config.machine.seed)
         self.pipeline.open(self._plan, state)
         if distributed.rank() == 0:
-            record = data.captures.record()
+            record = data.captures.record(with_points=self.pipeline.model.config.SERVES_ANY_CAPTURE)
             self._record = replace(record, settings=self._given.write())
             self._history = History(self.base_dir, None if resumed is None else resumed.run, max(0, done))
             processes = f" in {distributed.world_size()} processes" if distributed.world_size() > 1 else ""

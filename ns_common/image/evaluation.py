@@ -45,9 +45,12 @@ def score_views(
 ) -> Iterator[ScoredView]:
     """Scores each of the capture's photos against the view from its camera. Masked pixels count for nothing.
 
-    LPIPS is left out if its backbone cannot be downloaded.
+    A photo that is masked all over has no score, and is skipped. LPIPS is left out if its backbone cannot
+    be downloaded.
     """
     for view, (camera, photo) in enumerate(zip(held_out.cameras, held_out.photos, strict=True)):
+        if photo.mask is not None and not photo.mask.any():
+            continue
         start = time.perf_counter()
         with torch.no_grad():
             image = render(camera, background).colour.clamp(0, 1)
@@ -71,7 +74,8 @@ def psnrs(render: Render, held_out: Capture, background: Colour = BLACK) -> list
 
 
 def mean_psnr(render: Render, held_out: Capture, background: Colour = BLACK) -> float:
-    return float(np.mean(psnrs(render, held_out, background)))
+    """Gives the mean PSNR, or NaN if no photo has a score."""
+    return float(np.mean(psnrs(render, held_out, background) or np.nan))
 
 
 def summarise(captures: Iterable[Sequence[Scores]], with_std: bool = False) -> dict[str, float]:

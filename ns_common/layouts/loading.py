@@ -52,10 +52,14 @@ class LoadedCapture(Capture):
         self.files.check()
         check_points(self, self.listing.folder)
 
-    def record(self) -> CaptureRecord:
-        """Makes the record by which a run later finds this capture again. It reads every photo's file."""
+    def record(self, with_points: bool) -> CaptureRecord:
+        """Makes the record by which a run later finds this capture again. It reads every photo's file.
+
+        A model that draws from the capture needs its sparse points too. Splats need them only for their first step.
+        """
         placed = _in_world(self.listing.frames, self.listing, self.arrangement)
-        return CaptureRecord.of(self.arrangement, placed, self.files.frames)
+        record = CaptureRecord.of(self.arrangement, placed, self.files.frames)
+        return replace(record, points=(self.points, self.point_colours)) if with_points else record
 
 
 def load_capture(
@@ -95,7 +99,7 @@ def load_capture(
         else:
             listing, arrangement = _arranged(listing, options, conventions)
         files = _frame_files(listing, arrangement, options, cache or PhotoCache(PHOTO_MEMORY))
-        points, colours = _points(listing, arrangement)
+        points, colours = record.points if record and record.points else _points(listing, arrangement)
     capture = LoadedCapture(
         files.cameras,
         files.photos,

@@ -15,7 +15,7 @@ import torch
 from ns_common.camera import Camera, pack_cameras, unpack_cameras
 from ns_common.errors import UserError, listed
 from ns_common.layouts.conventions import Split, Transform
-from ns_common.layouts.readers.listing import Frame, Listing
+from ns_common.layouts.readers.listing import Cloud, Frame, Listing
 from ns_common.native.threads import ThreadPool
 
 _TOLERANCE = 1e-4
@@ -55,6 +55,8 @@ class CaptureRecord:
     """Each lens's coefficients, and then its crop radius."""
     digests: list[str]
     """Each is the SHA-256 of the files of one photo, its mask and its depth image."""
+    points: Cloud | None = None
+    """These are the sparse points in the world, and their colours, if the run draws with them."""
 
     @staticmethod
     def of(arrangement: Arrangement, listed_frames: Sequence[Frame], files: Sequence[Frame]) -> CaptureRecord:
@@ -113,6 +115,7 @@ class CaptureRecord:
             "cameras": {name: torch.tensor(array) for name, array in pack_cameras(self.cameras).items()},
             "distortions": self.distortions,
             "digests": self.digests,
+            "points": self.points and [torch.tensor(array) for array in self.points],
         }
 
     @staticmethod
@@ -127,13 +130,14 @@ class CaptureRecord:
             requested_size=stored["requested_size"],
         )
         cameras = [replace(camera, pose=camera.pose.copy()) for camera in unpack_cameras(stored["cameras"])]
-        return CaptureRecord(arrangement, cameras, stored["distortions"], stored["digests"])
+        points = stored["points"] and tuple(tensor.numpy().copy() for tensor in stored["points"])
+        return CaptureRecord(arrangement, cameras, stored["distortions"], stored["digests"], points)
 
 
 def name_of(frame: Frame, listing: Listing) -> str:
     """Gives a photo's name in a record, which is the same on every system and wherever the capture's folder is."""
-    inside = frame.path.is_relative_to(listing.folder)
-    return unicodedata.normalize("NFC", (frame.path.relative_to(listing.folder) if inside else frame.path).as_posix())
+    path, folder = frame.path.absolute(), listing.folder.absolute()
+    return unicodedata.normalize("NFC", (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix())
 
 
 def _digest(frame: Frame) -> str:

@@ -24,9 +24,12 @@ _FEWEST_ROWS = 5
 
 
 def read_history(run: Path) -> list[dict[str, float]]:
-    """Reads the rows of a run's history. A last line that a killed run left unfinished is dropped."""
-    path = run / NAME
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.is_file() else []
+    """Reads the rows of a run's history. A line that a killed run or a full disk left unfinished is dropped."""
+    path, rows = run / NAME, []
+    for line in path.read_text().splitlines() if path.is_file() else ():
+        with suppress(json.JSONDecodeError):
+            rows.append(json.loads(line))
+    return rows
 
 
 class History:

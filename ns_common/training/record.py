@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from ns_common.layouts import LoadOptions
@@ -28,17 +29,28 @@ class RunRecord:
     """This says how its files are interpreted. The sizes of the photos are among the settings instead."""
     training_poses: Tensor | None = None
     """A run of format 1 has no record of its capture but these poses of its training photos."""
+    splats_transform: Tensor | None = None
+    """A splat run of format 1 also has its world transform."""
 
     @staticmethod
     def of_format_1(settings: str | None, state: dict[str, Any]) -> RunRecord:
         """Makes the record of a run of format 1, with the options that read its capture as that release did."""
         reading = LoadOptions(largest_model=False, find_masks=False, convert_profiles=False, crop_fisheyes=False)
-        return RunRecord(settings, reading=reading, training_poses=state.get("poses"))
+        return RunRecord(
+            settings, reading=reading, training_poses=state.get("poses"), splats_transform=state.get("placement")
+        )
 
     @property
     def has_one_capture(self) -> bool:
         """Whether the run is known to be of a single capture."""
         return ONLY_CAPTURE in self.captures or self.training_poses is not None
+
+    @property
+    def world_transform(self) -> np.ndarray | None:
+        """The world transform of the run's only capture, if it is known."""
+        if ONLY_CAPTURE in self.captures:
+            return self.captures[ONLY_CAPTURE].arrangement.world_transform
+        return None if self.splats_transform is None else self.splats_transform.numpy()
 
     def without_captures(self) -> RunRecord:
         """Keeps only the settings, for a run that goes on with other data."""

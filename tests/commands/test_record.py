@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 
 from ns_common.procedural.folder import write_folder
 from ns_common.training import checkpoint
+from ns_common.training.history import read_history
 from quark_cli.runs import Run
 from tests.support.captures import edit
 
@@ -59,10 +61,11 @@ def add_a_distant_photo(data):
 
 
 @pytest.mark.parametrize(("method", "steps"), [("quark-gs", 30), ("quark-ldm", 0)])
-def test_a_photo_that_is_added_changes_no_score(ns_train, psnr, data, capsys, method, steps):
+def test_an_added_photo_and_other_points_change_no_score(ns_train, psnr, data, capsys, method, steps):
     folder = ns_train(method, steps, data=data)
     before = psnr(folder)
     add_a_distant_photo(data)
+    edit(data, lambda meta: meta.pop("ply_file_path"))
     assert psnr(folder) == before and "not part of this run" in capsys.readouterr().out
 
 
@@ -145,7 +148,7 @@ def test_a_flag_given_anew_wins_even_at_its_default_and_is_reported(ns_train, re
 
 def test_a_resumed_run_cannot_change_its_split(ns_train, resume):
     folder = ns_train("quark-gs", 1)
-    with pytest.raises(SystemExit, match="keeps its split and its frame"):
+    with pytest.raises(SystemExit, match="keeps its split and its world transform"):
         resume("quark-gs", "--load-dir", folder, "nerfstudio-data", "--eval-mode", "all")
 
 
@@ -183,3 +186,29 @@ def test_a_run_across_captures_goes_on_as_a_fine_tuning_of_one(ns_train, resume,
     run = resume("quark-ldm", "--load-dir", folder, "--data", capture_folder, "--max-num-iterations", 2)
     assert run.config().pipeline.model.crop == 32 and run.state["steps_done"] == 2
     assert len(run.record.captures["."].arrangement.names) == 17 and not run.record.training_captures
+
+
+def test_a_held_out_photo_that_is_masked_all_over_has_no_score(ns_train, psnr, data, capsys):
+    (data / "masks").mkdir()
+    Image.new("L", (112, 80)).save(data / "masks/0000.png")
+    assert psnr(ns_train("quark-gs", 0, data=data)) < 20 and "Leaving out 1 of 3" in capsys.readouterr().out
+    for name in "0008.png", "0016.png":
+        shutil.copy(data / "masks/0000.png", data / "masks" / name)
+    with pytest.raises(SystemExit, match="none can be scored"):
+        psnr(ns_train("quark-gs", 1, data=data, name="none"))
+
+
+def test_a_lone_checkpoint_opens_with_a_relative_path_to_a_capture_of_absolute_ones(
+    ns_train, data, tmp_path, monkeypatch
+):
+    edit(data, lambda meta: [frame.update(file_path=str(data / frame["file_path"])) for frame in meta["frames"]])
+    alone = shutil.copy(checkpoint.find(ns_train("quark-ldm", 0, data=data)), tmp_path / "alone.ckpt")
+    monkeypatch.chdir(tmp_path)
+    assert len(Run.open(alone).pipeline(Path(data.name)).datamanager.train_dataset) == 14
+
+
+def test_a_line_of_the_history_that_a_full_disk_cut_short_is_dropped(ns_train, resume):
+    history = ns_train("quark-gs", 2).with_name("history.jsonl")
+    history.write_text('{"step": 1, "sec' + 2 * history.read_text())
+    run = resume("quark-gs", "--load-dir", history.parent, "--max-num-iterations", 3)
+    assert [row["step"] for row in read_history(run.folder)] == [2, 3]

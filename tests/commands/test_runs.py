@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import resource
 import shutil
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +12,30 @@ import torch
 from PIL import Image
 
 from gs_ns.formats import load_splats
+from ns_common.errors import reported
 from ns_common.host.trainer import EngineTrainer
 from ns_common.procedural.folder import write_folder
 from ns_common.training import checkpoint
+from quark_cli.runs import Run
 from tests.commands.test_export import evaluated
+from tests.support import captures
 from tests.support.commands import read_split
+from tests.support.full_disk import full_disk
 from tests.support.kills import kill_and_resume
 
-STORED = Path(__file__).with_name("format-1.tar.xz")
+
+def stored_run(version, method, folder):
+    """Unpacks a run, and the capture that the runs of every version share.
+
+    Never remake these runs. Most of the Quark ones' weights are zero, so that they compress.
+    """
+    for number in sorted({1, version}):
+        shutil.rmtree(folder / method, ignore_errors=True)
+        shutil.unpack_archive(Path(__file__).with_name(f"format-{number}.tar.xz"), folder)
+    run, data = folder / method, folder / "capture"
+    edit(run / "config.yml", "run_folder", run)
+    edit(run / "config.yml", "data", data)
+    return run, data
 
 
 def edit(config, key, value):
@@ -50,19 +64,42 @@ def test_a_moved_run_names_the_lines_to_change_and_quark_needs_none(in_process, 
     assert evaluated(in_process, splats / "config.yml", tmp_path)["psnr"] > 10
 
 
-@pytest.mark.parametrize(("method", "steps", "psnr"), [("quark-gs-fast", 60, 19.98), ("quark-ldm", 0, 24.26)])
-def test_a_run_of_format_1_opens_and_goes_on(in_process, ns_train, tmp_path, method, steps, psnr):
-    """Never remake these runs. Most of the Quark one's weights are zero, so that it compresses."""
-    shutil.unpack_archive(STORED, tmp_path)
-    run, data = tmp_path / method, tmp_path / "capture"
-    edit(run / "config.yml", "run_folder", run)
-    edit(run / "config.yml", "data", data)
+@pytest.mark.parametrize(
+    ("version", "method", "steps", "psnr"),
+    [
+        (1, "quark-gs-fast", 60, 19.98),
+        (1, "quark-ldm", 0, 24.26),
+        (2, "quark-gs-fast", 60, 20.35),
+        (2, "quark-ldm", 0, 24.26),
+    ],
+)
+def test_a_stored_run_opens_and_goes_on(in_process, ns_train, tmp_path, version, method, steps, psnr):
+    run, data = stored_run(version, method, tmp_path)
     assert evaluated(in_process, run / "config.yml", tmp_path)["psnr"] == pytest.approx(psnr, abs=0.1)
     in_process("quark", "export", run, tmp_path / "a.ply", "--polish-steps", 0)
     assert len(load_splats(tmp_path / "a.ply")) > 200
     flags = ["--pipeline.model.procedural-share", 0] * (method == "quark-ldm")
     resumed = ns_train(method, steps + 2, "--load-dir", run, *flags, data=data)
     assert evaluated(in_process, resumed.with_name("config.yml"), tmp_path)["psnr"] == pytest.approx(psnr, abs=1.5)
+
+
+def test_a_run_of_format_1_reads_its_capture_as_it_did_and_keeps_its_frame(in_process, ns_train, tmp_path):
+    run, data = stored_run(1, "quark-gs-fast", tmp_path)
+    names = sorted(path.name for path in (data / "images").iterdir())
+    (data / "masks").mkdir()
+    Image.new("L", Image.open(data / "images" / names[1]).size).save(data / "masks" / names[1])
+    for folder in run, ns_train("quark-gs-fast", 61, "--load-dir", run, data=data):
+        assert Run.open(folder).pipeline(None).datamanager.train_dataset.capture.photos[0].mask is None
+
+    fewer = shutil.copytree(data, tmp_path / "fewer")
+    captures.edit(fewer, lambda meta: meta.update(frames=meta["frames"][:3]))
+    for name, flags in ("own", ()), ("other", ("--data", fewer)):
+        output = "--output-path", tmp_path / name, "--image-format", "png", "--rendered-output-names", "rgb"
+        in_process("ns-render", "dataset", "--load-config", run / "config.yml", *output, *flags)
+    own, other = (np.asarray(Image.open(min((tmp_path / name).rglob("*.png"))), int) for name in ("own", "other"))
+    assert np.abs(own - other).max() <= 1
+    with pytest.raises(SystemExit, match="of another capture"):
+        ns_train("quark-gs-fast", 61, "--load-dir", run, data=fewer, name="refused")
 
 
 def test_a_strangers_config_runs_no_code_in_quark_commands(in_process, runs, tmp_path):
@@ -132,14 +169,8 @@ def test_a_resume_on_another_capture_is_refused(ns_train, config, capture, tmp_p
 
 def test_a_disk_that_fills_during_a_save_leaves_the_last_checkpoint(ns_train):
     folder = ns_train("quark-gs", 2)
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
-    try:
-        with pytest.raises(SystemExit, match="Earlier checkpoints are unharmed"):
-            ns_train("quark-gs", 4, "--load-dir", folder)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    with pytest.raises(SystemExit, match="Earlier checkpoints are unharmed"), full_disk(200_000):
+        ns_train("quark-gs", 4, "--load-dir", folder)
     assert checkpoint.read(checkpoint.find(folder), "quark-gs")["steps_done"] == 2
     assert not list(folder.parent.glob(".partial*"))
 
@@ -172,3 +203,16 @@ def test_depth_images_arrive_in_the_frame_of_the_poses(capture, tmp_path):
     )
     assert read.depths[0].unique().tolist() == pytest.approx([2.5 * scale], rel=1e-4) and read.depths[2] is None
     assert read.depths[1].unique().tolist() == pytest.approx([0, 2.5 * scale], rel=1e-4)
+
+
+def test_a_report_weights_and_a_saved_capture_survive_a_disk_that_fills(in_process, runs, capture, tmp_path):
+    writers = {
+        "r.html": lambda path: in_process("quark", "report", runs["quark-gs"], "--output", path, "--no-lpips"),
+        "w.safetensors": lambda path: in_process("quark", "export", runs["quark-ldm"], path),
+        "saved": reported()(capture.save),
+    }
+    for name, write in writers.items():
+        (tmp_path / name).write_text("as it was")
+        with pytest.raises(SystemExit, match=f"Cannot write .*{name}"), full_disk(20_000):
+            write(tmp_path / name)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(writers, "as it was")

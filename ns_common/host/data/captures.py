@@ -18,7 +18,7 @@ from ns_common.layouts.conventions import Conventions
 from ns_common.layouts.finding import split_captures
 from ns_common.layouts.record import CaptureChanged
 from ns_common.lazy import LazySequence
-from ns_common.training.record import ONLY_CAPTURE, RunRecord
+from ns_common.training.record import RunRecord
 
 _KEPT_CAPTURES = 64
 """So many training captures stay parsed. Their photos share the one cache."""
@@ -81,9 +81,9 @@ class Captures:
         """Gives one of the captures that are scored."""
         return self.first if name == self.held_out_names[0] else self.load(name)
 
-    def record(self) -> RunRecord:
+    def record(self, with_points: bool) -> RunRecord:
         """Makes the run's record, with no settings yet. It reads every file of the captures that are scored."""
-        captures = {name: self.held_out(name).record() for name in self.held_out_names}
+        captures = {name: self.held_out(name).record(with_points) for name in self.held_out_names}
         return RunRecord(None, captures, self._training_names, self._record.reading)
 
     def _folders(self, held_out: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -130,8 +130,7 @@ class Captures:
                 raise
             print(f"{self._root} is not the run's own capture, so it is split afresh.")
             self._record, conventions = record.without_captures(), conventions_of(self._parser)
-            if run.keeps_world and ONLY_CAPTURE in record.captures:
-                world = record.captures[ONLY_CAPTURE].arrangement.world_transform
+            if run.keeps_world and (world := record.world_transform) is not None:
                 conventions = replace(conventions, transform=lambda listing: world @ np.linalg.inv(listing.axes))
             capture = self.load(name, conventions)
         return capture

@@ -23,7 +23,7 @@ _INHERITED = (
 """A resumed run keeps these settings. Its output folder, devices, viewer and logging are up to each command."""
 _NOT_SETTINGS = "_target", "data", "dataparser", "background", "stored_run"
 """These fields are not merged, since no flag sets them or they are dealt with separately."""
-_FREE_PARSER_SETTINGS = "downscale_factor", "depth_unit_scale_factor", "scene_scale", "load_3D_points", "images_path"
+_FREE_PARSER_SETTINGS = "downscale_factor", "depth_unit_scale_factor", "scene_scale", "load_3D_points"
 """A resumed run may change these settings of its dataparser. Any other may decide the split or the world."""
 
 
@@ -72,7 +72,7 @@ def inherit_settings(config: Any, resumed: Checkpoint, arguments: Sequence[str])
     rearranged = [one for one in parser_changes if one.flag not in map(_flag, _FREE_PARSER_SETTINGS)]
     if rearranged and record.has_one_capture:
         raise UserError(
-            f"A run keeps its split and its frame, so it cannot resume with {rearranged[0]}. Train a new run."
+            f"A run keeps its split and its world transform, so it cannot resume with {rearranged[0]}. Train a new run."
         )
     if rearranged or tuple(datamanager.held_out_captures) != tuple(own.held_out_captures):
         record = record if record.has_one_capture else record.without_captures()

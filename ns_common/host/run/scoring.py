@@ -9,6 +9,7 @@ from rich.progress import track
 from torchvision.utils import save_image
 
 from ns_common.capture import Capture
+from ns_common.errors import UserError
 from ns_common.files import written
 from ns_common.host.datamanager import CaptureDataManager
 from ns_common.host.model import EngineModel
@@ -38,9 +39,16 @@ def score_run(model: EngineModel, data: CaptureDataManager, with_lpips: bool) ->
         if name != first:
             model.show(capture.split("train"))
         model.draw(held_out.cameras[0], model.config.background)  # The first frame loads kernels, so it is not timed.
-        views, count = score(model, held_out, with_lpips), len(held_out.cameras)
+        views, count, scored = score(model, held_out, with_lpips), len(held_out.cameras), 0
         for view in track(views, "Scoring the held-out photos", count, console=CONSOLE, transient=True):
+            scored += 1
             yield name, view
+        if not scored:
+            raise UserError(
+                f"Every held-out photo of {capture.listing.folder} is masked all over, so none can be scored."
+            )
+        if scored < count:
+            print(f"Leaving out {count - scored} of {count} held-out photos, which are masked all over.")
     if others:
         model.show(data.train_dataset.capture)
 
