@@ -94,7 +94,7 @@ class Recipe:
     """Gaussians whose opacity is below this are pruned."""
     cull_scale_thresh: float = 0.1
     """After the first opacity reset, Gaussians larger than this share of the extent are pruned. Far from the cameras,
-    three times a Gaussian's distance from the nearest one takes the extent's place, so that backgrounds survive."""
+    three times a Gaussian's RMS distance from them takes the extent's place, so that backgrounds survive."""
     reset_alpha_every: int = 30
     """Opacities are reset each time this many periods of refine-every steps have passed."""
     num_downscales: int = 0

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from gs_ns.gaussians import Gaussians
@@ -25,10 +24,11 @@ RESET_OPACITY = 0.01
 _RECOVERY_STEPS = 500
 """The steps that the opacities need to recover from a reset."""
 _EXTENT_PER_DISTANCE = 3.0
-"""Pruning by size takes the extent to be at least this many times a Gaussian's distance from the nearest camera.
+"""Pruning by size takes the extent to be at least this many times a Gaussian's RMS distance from the cameras.
 
 By default, then, a pruned Gaussian's standard deviation is over 0.3 of that distance, so that it would veil the view.
-Walls, floors and skies need Gaussians of over 0.1 of their distance, and a factor of 1 prunes those.
+Walls, floors and skies need Gaussians of over 0.1 of their distance, and a factor of 1 prunes those. The nearest
+camera would be no guide: a backdrop behind an orbit lies beside cameras that look away from it.
 """
 _SHRINK_PER_SAMPLE = 0.8
 """A split into n samples divides their scales by n times this, which for two is the paper's φ = 1.6."""
@@ -153,11 +153,9 @@ def _too_large(
 
     The extent follows the cameras' spread, which says nothing of how large the Gaussians of a background must be.
     """
-    large = ~(size <= share * now.extent)
-    rows = (large & means.isfinite().all(1)).nonzero()[:, 0]
-    distances = size.new_tensor(KDTree(now.camera_centres).query(means[rows].numpy(force=True))[0])
-    large[rows] = ~(size[rows] <= share * _EXTENT_PER_DISTANCE * distances)
-    return large
+    middle, variance = means.new_tensor(now.camera_centres.mean(0)), float(now.camera_centres.var(0).sum())
+    rms_distance = ((means - middle).square().sum(1) + variance).sqrt()
+    return ~(size <= share * (_EXTENT_PER_DISTANCE * rms_distance).clamp(min=now.extent))
 
 
 def _wider_on_screen(

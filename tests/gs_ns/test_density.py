@@ -23,8 +23,8 @@ def densified(
     size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, distance=0.1, step=600, count=1, max_count=10**6, **settings
 ):
     """Densifies `count` like Gaussians, seen by two views, whose moments are all 1. `size`, and their `distance`
-    from the nearest camera, are in extents."""
-    cameras = np.array([[1, 2, 3 + distance * EXTENT], [1, 2, 1e3]])
+    from two cameras, are in extents."""
+    cameras = np.array([[1, 2, 3 + distance * EXTENT], [1, 2, 3 - distance * EXTENT]])
     rows = [1.0, 2.0, 3.0], np.log(EXTENT * size * np.array([0.2, 1, 0.5])), QUAT, logit(opacity), [[0.1, 0.2, 0.3]]
     gaussians = Gaussians(*(torch.tensor(np.array([row] * count), dtype=torch.float32) for row in rows))
     ones = gaussians.map(torch.ones_like)
@@ -94,6 +94,14 @@ def test_split_samples_follow_the_parents_covariance():
 )
 def test_pruning(arguments, left):
     assert len(densified(**arguments)[1].gaussians) == left
+
+
+def test_a_backdrop_beside_one_camera_of_an_orbit_is_not_pruned():
+    gaussians, _ = densified(size=0.3)
+    cameras = np.array([[1, 2, 3.1], [1, 2, 3 - 2 * EXTENT]])
+    now = Densification(3100, EXTENT, cameras, 100, 9, np.random.default_rng(0))
+    statistics = Statistics.empty(gaussians)
+    assert len(densify(Trainable.fresh(gaussians), statistics, now, Recipe(), Workspace()).gaussians) == 1
 
 
 def test_the_texts_variant_moves_a_clone_downhill():
