@@ -20,7 +20,7 @@ def state(folder):
 
 
 @pytest.fixture
-def torchrun(capture_folder, tmp_path, monkeypatch):
+def worker(capture_folder, tmp_path, monkeypatch):
     """The command and the run's folder, for each of a run's processes."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
@@ -28,11 +28,11 @@ def torchrun(capture_folder, tmp_path, monkeypatch):
         monkeypatch.setenv("MASTER_PORT", str(probe.getsockname()[1]))
 
     def command(method, steps, *flags):
-        place = "--output-dir", tmp_path / "torchrun", "--experiment-name", "x", "--timestamp", "run", "--vis", "none"
+        place = "--output-dir", tmp_path / "worker", "--experiment-name", "x", "--timestamp", "run", "--vis", "none"
         line = commands.command_line(
             "ns-train", method, "--data", capture_folder, *place, "--max-num-iterations", steps, *flags
         )
-        return line, tmp_path / "torchrun/x" / method / "run"
+        return line, tmp_path / "worker/x" / method / "run"
 
     return command
 
@@ -42,22 +42,22 @@ def torchrun(line):
     subprocess.run([*commands.command_line("torchrun", *options, "--no-python"), *line], check=True)
 
 
-def test_two_processes_fit_the_splats_that_one_does_with_both_views_and_one_resumes_them(torchrun, ns_train, tmp_path):
-    line, run = torchrun("quark-gs", 30, *DENSIFYING, *CORRECTED)
+def test_two_processes_fit_the_splats_that_one_does_with_both_views_and_one_resumes_them(worker, ns_train, tmp_path):
+    line, run = worker("quark-gs", 30, *DENSIFYING, *CORRECTED)
     torchrun(line)
     alone = state(ns_train("quark-gs", 30, *DENSIFYING, *CORRECTED, "--pipeline.model.batch", 2))
     assert len(alone["gaussians"]["means"]) > len(state(ns_train("quark-gs", 0, name="seeds"))["gaussians"]["means"])
     for part in "gaussians", "corrections":
         torch.testing.assert_close(state(run)[part], alone[part], atol=1e-5, rtol=0)
-    assert sorted(path.name for path in (tmp_path / "torchrun").rglob("*") if path.is_file()) == [
+    assert sorted(path.name for path in (tmp_path / "worker").rglob("*") if path.is_file()) == [
         "config.yml", "dataparser_transforms.json", "history.jsonl", "step-000000029.ckpt",
     ]  # fmt: skip
     assert state(ns_train("quark-gs", 33, "--load-dir", run, *CORRECTED, name="resumed"))["steps_done"] == 33
 
 
-def test_two_processes_train_the_quark_that_one_does(torchrun, ns_train):
+def test_two_processes_train_the_quark_that_one_does(worker, ns_train):
     flags = "--pipeline.model.procedural-share", 0, "--pipeline.model.crop", 32
-    line, run = torchrun("quark-ldm", 20, *flags)
+    line, run = worker("quark-ldm", 20, *flags)
     torchrun(line)
     threads = torch.get_num_threads()
     try:
@@ -69,8 +69,8 @@ def test_two_processes_train_the_quark_that_one_does(torchrun, ns_train):
 
 
 @pytest.mark.parametrize(("number", "said"), [(signal.SIGKILL, "has gone"), (signal.SIGTERM, "Stopped after")])
-def test_when_a_process_ends_the_other_does_and_the_checkpoint_loads(torchrun, number, said):
-    line, run = torchrun("quark-gs", 10**6, "--steps-per-save", 10, "--logging.local-writer.max-log-size", 0)
+def test_when_a_process_ends_the_other_does_and_the_checkpoint_loads(worker, number, said):
+    line, run = worker("quark-gs", 10**6, "--steps-per-save", 10, "--logging.local-writer.max-log-size", 0)
     shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "WORLD_SIZE": "2", "PYTHONUNBUFFERED": "1"}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     first, second = (subprocess.Popen(line, env=shared | {"RANK": rank}, **options) for rank in "01")
