@@ -22,6 +22,7 @@ from quark_cli import commands
 from tests.support.commands import read_split
 from tests.support.full_disk import full_disk
 from tests.support.raw_inputs import ffmpeg, walk, write_video
+from tests.support.signals import ctrl_c_not_ignored
 
 
 def frames_of(folder):
@@ -130,7 +131,9 @@ def test_a_full_disk_is_reported_in_one_line_and_leaves_nothing(in_process, tmp_
 def test_ctrl_c_while_colmap_runs_ends_it_in_one_line_and_leaves_nothing(tmp_path):
     source = save_photos(tmp_path / "photos", walk()[1])
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    with commands.start("quark", "prepare", source, tmp_path / "out", start_new_session=True, **pipes) as process:
+    with ctrl_c_not_ignored():
+        process = commands.start("quark", "prepare", source, tmp_path / "out", start_new_session=True, **pipes)
+    with process:
         while process.poll() is None and not any(tmp_path.rglob("features.db")):
             time.sleep(0.02)
         [child] = psutil.Process(process.pid).children()
