@@ -16,14 +16,12 @@ from gs_ns.training import batching, density, surgery
 from gs_ns.training.adam import Trainable
 from gs_ns.training.density import Densification, Statistics
 from gs_ns.training.objective import Objective, ViewLoss
-from gs_ns.training.state import RunState, trained_cameras
+from gs_ns.training.state import RunState
 from ns_common.camera import centres
 from ns_common.capture import Capture
 from ns_common.errors import UserError
 from ns_common.native.workspace import Workspace
 from ns_common.training import Plan, State, distributed
-
-__all__ = ["ENGINE", "SplatTraining", "trained_cameras"]
 
 ENGINE = "quark-gs"
 """The name that the checkpoints of both splat methods carry."""
@@ -103,7 +101,8 @@ class SplatTraining:
         if density.densifies_at(step, plan.steps, recipe):
             self._densify(step)
         if density.resets_at(step, plan.steps, recipe):
-            surgery.cap_opacity(self.trainable, density.RESET_OPACITY)
+            seen = density.in_view(self.gaussians.means, self.capture.cameras)
+            surgery.cap_opacity(self.trainable, density.RESET_OPACITY, seen)
         self.steps_done = step
         return batch.loss
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,6 +85,20 @@ def resets_at(step: int, last_step: int, recipe: Recipe) -> bool:
     """Whether this step ends with an opacity reset. None comes near the end, or the scene would be saved faint."""
     in_time = step < recipe.stop_split_at and step <= last_step - _RECOVERY_STEPS
     return recipe.densification == "paper" and in_time and step % recipe.reset_every == 0
+
+
+def in_view(means: Float[Tensor, "n 3"], cameras: Sequence[Camera]) -> Bool[Tensor, " n"]:
+    """Which Gaussians have their centres in at least one camera's view. Only these have their opacities reset.
+
+    A reset relies on the photos to bring back what is needed. The Gaussians that carry a surface on past the photos'
+    edges get too little gradient for that, and would leave holes in every view that looks a little farther.
+    """
+    centres, unseen = means.numpy(force=True), np.arange(len(means))
+    for camera in cameras:
+        unseen = unseen[camera.depths_in_view(centres[unseen]) == 0]
+    seen = np.ones(len(means), bool)
+    seen[unseen] = False
+    return torch.from_numpy(seen).to(means.device)
 
 
 @dataclass(frozen=True)

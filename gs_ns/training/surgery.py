@@ -4,7 +4,7 @@ from itertools import count
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from gs_ns.gaussians import Gaussians, logit
@@ -37,8 +37,9 @@ def offsets(gaussians: Gaussians, rows: Int[Tensor, " k"], deviations: Float[Ten
     return local + w * twice_cross + torch.linalg.cross(axis, twice_cross)
 
 
-def cap_opacity(trainable: Trainable, opacity: float) -> None:
-    """The paper's opacity reset: lowers every higher opacity to this one, and clears the opacities' moments."""
-    trainable.gaussians.logit_opacities.clamp_(max=logit(opacity))
-    trainable.mean.logit_opacities.zero_()
-    trainable.square.logit_opacities.zero_()
+def cap_opacity(trainable: Trainable, opacity: float, chosen: Bool[Tensor, " n"]) -> None:
+    """The paper's opacity reset: lowers the `chosen` Gaussians to this opacity, and clears their opacities' moments."""
+    logits = trainable.gaussians.logit_opacities
+    logits.copy_(logits.clamp(max=logit(opacity)).where(chosen, logits))
+    trainable.mean.logit_opacities.masked_fill_(chosen, 0)
+    trainable.square.logit_opacities.masked_fill_(chosen, 0)

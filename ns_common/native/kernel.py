@@ -103,7 +103,7 @@ class _SourceCache(caching.FunctionCache):
 
     def __init__(self, function: Callable[..., None], folder: Path) -> None:
         super().__init__(function)
-        self._sources = _digest(folder), _digest(Path(__file__).parent)
+        self._sources = _digest(folder), _digest(folder.parent), _digest(Path(__file__).parent)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return signature, codegen.magic_tuple(), self._sources

@@ -33,7 +33,7 @@ def view(
         max_photo_side: A capture's photos with a longer side are shrunk to this many pixels.
         data: The capture of a quark-ldm run, if it has moved.
     """
-    from gs_ns.training import trained_cameras
+    from gs_ns.training.state import trained_cameras
     from ns_common.host.viewer.offline import serve_offline_pages
     from quark_cli.sources import QuarkScene, SplatRun, open_source
 

@@ -19,10 +19,10 @@ from gs_ns.recipe import FAST_RECIPE
 from gs_ns.splats import Splats
 from ns_common.errors import UserError
 from ns_common.image.metrics import psnr
-from tests.gs_ns.test_training import trained
 from tests.support.full_disk import full_disk
 from tests.support.node_tools import gltf_errors, splat_transform
 from tests.support.raster_reference import random_scene
+from tests.support.splat_training import trained
 
 LEAST_PSNR = {".ply": 90, ".glb": 70, ".compressed.ply": 38, ".spz": 33, ".sog": 35, ".splat": 40}
 PLY_TO_GLTF = np.diag([-1.0, -1, 1, 1])

@@ -1,5 +1,8 @@
 """Lengths follow the scene where the cameras' spread would mislead."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 
@@ -37,3 +40,14 @@ def test_cameras_that_stand_ten_times_closer_together_give_the_same_lengths():
         return training.extent, training.options.near, float(seeds.log_scales.exp().median()), float(first_step)
 
     assert lengths(0.001) == pytest.approx(lengths(0.01), rel=0.15)
+
+
+def test_an_opacity_reset_spares_the_gaussians_that_no_photo_could_bring_back(capture):
+    """One is far above every view, and another is in the last view alone."""
+    last = capture.cameras[-1]
+    extra = np.float32([(0, 0, 1000), last.centre + 0.01 * last.pose[:3, 2]])
+    points, colours = np.concatenate([capture.points, extra]), np.zeros((len(capture.points) + 2, 3), np.uint8)
+    recipe = Recipe(reset_alpha_every=1, refine_every=2)
+    gaussians = trained(replace(capture, points=points, point_colours=colours), recipe, 1000, until=2).gaussians
+    rows = torch.cdist(torch.tensor(extra), gaussians.means).argmin(1)
+    assert gaussians.logit_opacities[rows].sigmoid().tolist() == pytest.approx([0.1, 0.01], rel=1e-3)
