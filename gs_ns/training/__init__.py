@@ -17,7 +17,6 @@ from gs_ns.training.adam import Trainable
 from gs_ns.training.density import Densification, Statistics
 from gs_ns.training.objective import Objective, ViewLoss
 from gs_ns.training.state import RunState
-from ns_common.camera import centres
 from ns_common.capture import Capture
 from ns_common.errors import UserError
 from ns_common.native.workspace import Workspace
@@ -146,8 +145,8 @@ class SplatTraining:
         limit = self._memory_limit
         max_count = min(limit, budget.allowed_at(step, len(self.gaussians), self.capture, self.recipe))
         camera = self.capture.cameras[0].scaled(self.recipe.scale_at(step))
-        positions, longer_side = centres(self.capture.cameras), max(camera.width, camera.height)
-        now = Densification(step, self.extent, positions, longer_side, max_count, self.plan.random(step))
+        longer_side = max(camera.width, camera.height)
+        now = Densification(step, self.extent, self.capture.cameras, longer_side, max_count, self.plan.random(step))
         self.trainable = density.densify(self.trainable, self.statistics, now, self.recipe, self._workspace)
         self.statistics = Statistics.empty(self.gaussians)
         if not len(self.gaussians):

@@ -17,7 +17,7 @@ from gs_ns.raster.contract import Gradients, add_rows
 from gs_ns.recipe import Recipe
 from gs_ns.training import surgery
 from gs_ns.training.adam import Trainable, finite
-from ns_common.camera import Camera
+from ns_common.camera import Camera, centres
 from ns_common.native.workspace import Workspace
 
 RESET_OPACITY = 0.01
@@ -88,14 +88,14 @@ def resets_at(step: int, last_step: int, recipe: Recipe) -> bool:
 
 
 def in_view(means: Float[Tensor, "n 3"], cameras: Sequence[Camera]) -> Bool[Tensor, " n"]:
-    """Which Gaussians have their centres in at least one camera's view. Only these have their opacities reset.
+    """Which Gaussians have their centres in at least one camera's view. Only these are reset, or pruned by size.
 
-    A reset relies on the photos to bring back what is needed. The Gaussians that carry a surface on past the photos'
-    edges get too little gradient for that, and would leave holes in every view that looks a little farther.
+    Both rely on the photos to bring back what is needed. The Gaussians that carry a surface on past the photos' edges
+    get too little gradient for that, and would leave holes in every view that looks a little farther.
     """
-    centres, unseen = means.numpy(force=True), np.arange(len(means))
+    points, unseen = means.numpy(force=True), np.arange(len(means))
     for camera in cameras:
-        unseen = unseen[camera.depths_in_view(centres[unseen]) == 0]
+        unseen = unseen[camera.depths_in_view(points[unseen]) == 0]
     seen = np.ones(len(means), bool)
     seen[unseen] = False
     return torch.from_numpy(seen).to(means.device)
@@ -108,7 +108,7 @@ class Densification:
     step: int
     extent: float
     """The length of which the recipe's size thresholds are shares."""
-    camera_centres: Float[np.ndarray, "cameras 3"]
+    cameras: Sequence[Camera]
     longer_side: int
     """The photos' longer side at this step, in pixels."""
     max_count: int
@@ -168,9 +168,11 @@ def _too_large(
 
     The extent follows the cameras' spread, which says nothing of how large the Gaussians of a background must be.
     """
-    middle, variance = means.new_tensor(now.camera_centres.mean(0)), float(now.camera_centres.var(0).sum())
+    positions = centres(now.cameras)
+    middle, variance = means.new_tensor(positions.mean(0)), float(positions.var(0).sum())
     rms_distance = ((means - middle).square().sum(1) + variance).sqrt()
-    return ~(size <= share * (_EXTENT_PER_DISTANCE * rms_distance).clamp(min=now.extent))
+    large = ~(size <= share * (_EXTENT_PER_DISTANCE * rms_distance).clamp(min=now.extent))
+    return large.masked_scatter(large, in_view(means[large], now.cameras))
 
 
 def _wider_on_screen(

@@ -19,12 +19,19 @@ EXTENT = 5.0
 QUAT = [1.0, 2.0, -1.0, 0.5]
 
 
+def facing(position, target=(1, 2, 3)):
+    """A camera on the z axis of the Gaussians, which looks along it towards `target`."""
+    pose = np.diag([1.0, *[np.sign(target[2] - position[2])] * 2, 1])
+    pose[:3, 3] = position
+    return Camera(pose, 100, 100, 50, 50, 100, 100)
+
+
 def densified(
     size=0.005, gradient=1e-4, opacity=0.5, radius=5.0, distance=0.1, step=600, count=1, max_count=10**6, **settings
 ):
     """Densifies `count` like Gaussians, seen by two views, whose moments are all 1. `size`, and their `distance`
     from two cameras, are in extents."""
-    cameras = np.array([[1, 2, 3 + distance * EXTENT], [1, 2, 3 - distance * EXTENT]])
+    cameras = [facing((1, 2, 3 + distance * EXTENT)), facing((1, 2, 3 - distance * EXTENT))]
     rows = [1.0, 2.0, 3.0], np.log(EXTENT * size * np.array([0.2, 1, 0.5])), QUAT, logit(opacity), [[0.1, 0.2, 0.3]]
     gaussians = Gaussians(*(torch.tensor(np.array([row] * count), dtype=torch.float32) for row in rows))
     ones = gaussians.map(torch.ones_like)
@@ -80,7 +87,7 @@ def test_split_samples_follow_the_parents_covariance():
         ({"size": 0.09, "step": 3100}, 1),
         ({"size": 2.9, "step": 3100, "distance": 10}, 1),
         ({"size": 3.1, "step": 3100, "distance": 10}, 0),
-        ({"size": 0.09, "step": 3100, "distance": 0}, 1),
+        ({"size": 0.09, "step": 3100, "distance": 0.001}, 1),
         ({"size": np.nan, "step": 3100}, 0),
         ({"size": 0.15, "step": 3100, "gradient": 1.0}, 2),
         ({"radius": 21.0, "step": 3100}, 1),
@@ -96,12 +103,19 @@ def test_pruning(arguments, left):
     assert len(densified(**arguments)[1].gaussians) == left
 
 
-def test_a_backdrop_beside_one_camera_of_an_orbit_is_not_pruned():
+@pytest.mark.parametrize(
+    ("cameras", "left"),
+    [
+        pytest.param([facing((1, 2, 3.1))], 0, id="a veil in front of the cameras"),
+        pytest.param([facing((1, 2, 3.1)), facing((1, 2, 3 - 2 * EXTENT))], 1, id="a backdrop beside one camera"),
+        pytest.param([facing((1, 2, 3.1), target=(1, 2, 9))], 1, id="outside every view"),
+    ],
+)
+def test_a_large_gaussian_is_pruned_only_where_it_veils_the_photos(cameras, left):
     gaussians, _ = densified(size=0.3)
-    cameras = np.array([[1, 2, 3.1], [1, 2, 3 - 2 * EXTENT]])
     now = Densification(3100, EXTENT, cameras, 100, 9, np.random.default_rng(0))
     statistics = Statistics.empty(gaussians)
-    assert len(densify(Trainable.fresh(gaussians), statistics, now, Recipe(), Workspace()).gaussians) == 1
+    assert len(densify(Trainable.fresh(gaussians), statistics, now, Recipe(), Workspace()).gaussians) == left
 
 
 def test_the_texts_variant_moves_a_clone_downhill():
@@ -143,7 +157,7 @@ def test_a_budget_goes_first_to_what_more_views_see(densification, grown):
     views = torch.tensor([1.0, 9.0])
     statistics = Statistics(torch.tensor([2.0, 1.0]) * views, views, views)
     now, recipe = (
-        Densification(600, EXTENT, np.zeros((1, 3)), 100, 3, np.random.default_rng(0)),
+        Densification(600, EXTENT, [facing((1, 2, 0))], 100, 3, np.random.default_rng(0)),
         Recipe(densification=densification),
     )
     after = densify(Trainable.fresh(gaussians), statistics, now, recipe, Workspace())
