@@ -55,7 +55,7 @@ class EngineTrainer(Trainer):
 
     def setup_optimizers(self) -> Optimizers:
         """Opens the engine, which holds the real optimiser. Nothing is written until all of this has worked."""
-        data, path = self.pipeline.datamanager, self.config.resumed_checkpoint()
+        data, path = self.pipeline.datamanager, self._given.resumed_checkpoint()
         resumed = None if path is None else checkpoint.load(path)
         state = None if resumed is None else resumed.state_for(self.pipeline.model.ENGINE)
         data.check()
@@ -143,7 +143,7 @@ class EngineTrainer(Trainer):
             super()._after_train()
             return
         self.save_checkpoint(self.step)
-        command = shlex.join(["ns-train", self.config.method_name, "--load-dir", str(self.base_dir)])
+        command = shlex.join(["ns-train", self._given.method_name, "--load-dir", str(self.base_dir)])
         print(f"Stopped after {self._saved_steps} steps. To resume: {command}")
         raise SystemExit(128 + self._stopped_by)
 

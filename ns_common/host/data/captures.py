@@ -96,7 +96,7 @@ class Captures:
                 gone = next(name for name in record.captures if not (self._root / name).is_dir())
                 raise CaptureChanged(f"The run's held-out capture {self._root / gone} is gone. Restore it.")
         if (record.has_one_capture and run and not run.data_named) or self._parser_reads_root():
-            training, scored = [], [self._root]
+            training, scored = list[Path](), [self._root]
         else:
             training, scored = split_captures(self._root, getattr(self._parser, "colmap_path", None), held_out)
         if run and run.data_named and (training or not record.has_one_capture):

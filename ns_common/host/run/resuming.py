@@ -55,7 +55,7 @@ def inherit_settings(config: Any, resumed: Checkpoint, arguments: Sequence[str])
     if type(stored.pipeline.model) is not type(config.pipeline.model):
         raise UserError(f"This checkpoint is for {stored.method_name}, not for {config.method_name}.")
     flags = {word.partition("=")[0].replace("_", "-") for word in arguments}
-    default = all_methods.get(stored.method_name, stored)
+    default: Any = all_methods.get(stored.method_name, stored)
 
     changes: list[_Change] = []
     for path in _INHERITED:
